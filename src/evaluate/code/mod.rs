@@ -355,7 +355,7 @@ pub struct Code {
     pub further: Option<Slot>,
     /// The slots that may hold a peer.
     pub peer_slots: Vec<Slot>,
-    /// The assignments of aggregates that hold only floating-point numbers, in order.
+    /// The assignments and calls whose aggregate results hold only floating-point numbers, in order.
     pub numeric_copies: Vec<Pc>,
     /// Whether a library's `longjmp` may land in it, and the calls after which the operations allow for that.
     pub has_landing: bool,

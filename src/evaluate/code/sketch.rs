@@ -294,7 +294,7 @@ impl Sketcher<'_> {
                     let (address, bytes) = (self.formula(address, frame), self.formula(bytes, frame));
                     self.write(address, bytes, UNKNOWN, false);
                 }
-                CodeOp::Call(call) => self.call(call, frame)?,
+                CodeOp::Call(call) => self.call(call, code.numeric_copies.binary_search(&pc).is_ok(), frame)?,
                 CodeOp::Allocate { .. } | CodeOp::Clobber { .. } | CodeOp::Fail(_) => return None,
                 CodeOp::Branch { .. } | CodeOp::Switch { .. } | CodeOp::Jump(_) => {}
                 CodeOp::Enter(_) | CodeOp::Header(_) | CodeOp::Exit => {}
@@ -303,7 +303,7 @@ impl Sketcher<'_> {
         (self.nodes.len() <= MOST_NODES).then_some(())
     }
 
-    fn call(&mut self, call: &CallOp, frame: &SketchedFrame) -> Option<()> {
+    fn call(&mut self, call: &CallOp, is_numeric: bool, frame: &SketchedFrame) -> Option<()> {
         let function = call.direct?;
         let argument = |it: &super::Argument| match it.shape {
             Some(shape) if shape.is_floating() => UNKNOWN,
@@ -325,7 +325,10 @@ impl Sketcher<'_> {
             }
             Body::Opaque { .. } => return None,
         };
-        call.result.iter().for_each(|to| self.pass(to, result, shape, frame));
+        match &call.result {
+            Some(to @ Destination::Aggregate(..)) if shape.is_none() => self.assign(to, result, is_numeric, frame),
+            to => to.iter().for_each(|to| self.pass(to, result, shape, frame)),
+        }
         Some(())
     }
 

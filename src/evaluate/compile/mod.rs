@@ -394,6 +394,7 @@ impl<'a> CodeCompiler<'a> {
             shape: this.shape(program[argument].ty),
             bytes: program.types.size(program[argument].ty).unwrap_or(0),
         };
+        let is_numeric = call.result.is_some_and(|result| self.is_numeric(program[result].ty));
         let call = CallOp {
             instruction,
             span: program[instruction].span,
@@ -408,6 +409,7 @@ impl<'a> CodeCompiler<'a> {
             threading: self.threads.threading,
         };
         let call = std::rc::Rc::new(call);
+        self.code.numeric_copies.extend(is_numeric.then_some(self.code.ops.len() as Pc));
         self.emit(CodeOp::Call(call.clone()));
         self.follow_jumps(&call);
     }

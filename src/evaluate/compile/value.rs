@@ -108,7 +108,7 @@ impl CodeCompiler<'_> {
         }
     }
 
-    fn is_numeric(&self, ty: TypeId) -> bool {
+    pub(super) fn is_numeric(&self, ty: TypeId) -> bool {
         match self.program.types[ty] {
             Type::Float { .. } => true,
             Type::Array { element, .. } => self.is_numeric(element),

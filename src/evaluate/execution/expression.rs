@@ -3,7 +3,7 @@
 use super::Execution;
 use super::frame::{ActivationId, Group};
 use crate::evaluate::code::{Destination, Formula};
-use crate::evaluate::memory::{LaneOperation, ObjectKind, Space};
+use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{DoubtId, Offsets, Reason, Scalar, Shape, Tag, Value, Variety};
 use crate::ir::{BinaryOp, Program, Span, VariableId};
 use crate::traffic::Ranks;
@@ -20,9 +20,7 @@ impl Execution<'_> {
             }
             Formula::Load(address, shape) | Formula::VolatileLoad(address, shape) => {
                 let address = self.evaluate(group, address);
-                let raw = self.space.load(&group.ranks, &address, shape.bytes());
-                let load = |space: &mut Space| space.apply(&raw, |space, raw| space.doubts.loaded(raw, *shape));
-                self.space.remembering(&raw, LaneOperation::Load(*shape), load)
+                self.space.load_shaped(&group.ranks, &address, *shape)
             }
             Formula::Unary(op, shape, operand) => {
                 let operand = self.evaluate(group, operand);
@@ -51,8 +49,7 @@ impl Execution<'_> {
             }
             Formula::Convert(from, to, operand) => {
                 let operand = self.evaluate(group, operand);
-                let convert = |space: &mut Space| space.apply(&operand, |space, it| space.convert(*from, *to, it));
-                self.space.remembering(&operand, LaneOperation::Convert(*from, *to), convert)
+                self.space.convert_values(*from, *to, &operand)
             }
             Formula::Select(operands) => self.select(group, operands, false),
             Formula::Choice(operand) => match &**operand {
@@ -70,7 +67,10 @@ impl Execution<'_> {
             },
             Formula::Shifted(pointer, bytes) => {
                 let pointer = self.evaluate(group, pointer);
-                self.space.apply(&pointer, |space, pointer| space.doubts.shifted(pointer, *bytes))
+                match pointer {
+                    Value::Same(pointer) => self.space.doubts.shifted(pointer, *bytes).into(),
+                    _ => self.space.offsets(&pointer, &Value::int(*bytes), 1),
+                }
             }
             Formula::Member(array, bytes) => {
                 let array = self.evaluate(group, array);
@@ -199,7 +199,7 @@ impl Execution<'_> {
         let value = match (shape, to.shape()) {
             (from, to) if from == to => value,
             (Some(from), Some(to)) if from.is_floating() == to.is_floating() => {
-                self.space.apply(&value, |space, scalar| space.convert(from, to, scalar))
+                self.space.convert_values(from, to, &value)
             }
             _ => Value::unknown(value.doubt().unwrap_or(self.space.doubts.undefined)),
         };

@@ -73,7 +73,9 @@ pub struct Activation {
 #[derive(Clone, Default)]
 pub struct LoopRun {
     pub turns: u64,
+    /// The effort and the work at its start.
     pub entered: u64,
+    pub began: u64,
     /// The effort and the work at the last turn.
     pub effort: u64,
     pub work: u64,

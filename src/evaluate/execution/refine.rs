@@ -27,6 +27,9 @@ const FEW_TURNS: u64 = 8;
 const WORK_OF_AN_OPERATION: u64 = 3;
 /// The work that is left for a pass once every rank may send anywhere.
 const AFTERMATH: u64 = 10_000_000;
+/// What each of that many ranks adds to the normal budget for peers. Beyond them, evaluation would take minutes.
+const WORK_FOR_A_LANE: u64 = 45_000;
+const MOST_LANES: u32 = 4096;
 const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
 
 /// What earlier passes found out.
@@ -128,10 +131,15 @@ pub struct Budget {
     total: u64,
     /// The part of `spent` that went into work which nothing had asked for. It is not charged to the search for peers.
     lavished: u64,
+    /// The work in this pass that is not charged, the point up to which it has been counted, and how much more may be.
+    credit: u64,
+    credited_until: u64,
+    credit_left: u64,
     next_check: u64,
     /// The gaps that have been looked at, and the work at which the pass ends early because peers need another.
     gaps_seen: usize,
     cut_at: Option<u64>,
+    is_cut: bool,
     /// Later passes give every loop more, since each pass finds only the next few that are needed.
     generosity: u64,
     /// The work, over all passes, that may go into the counts of messages.
@@ -158,9 +166,13 @@ impl Budget {
             spent: 0,
             total: 2 * essential,
             lavished: 0,
+            credit: 0,
+            credited_until: 0,
+            credit_left: if options.effort == Effort::Quick { 0 } else { 2 * essential },
             next_check: 0,
             gaps_seen: 0,
             cut_at: None,
+            is_cut: false,
             generosity: 1,
             for_counts: options.effort.work_for(Gap::Messages, options.ranks),
             is_lavish: false,
@@ -246,7 +258,11 @@ impl Effort {
             (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),
         };
-        base + per_rank * u64::from(ranks)
+        base + per_rank * u64::from(ranks) + if gap <= Gap::Choices { self.work_for_lanes(ranks) } else { 0 }
+    }
+
+    fn work_for_lanes(self, ranks: u32) -> u64 {
+        if self == Effort::Normal { WORK_FOR_A_LANE * u64::from(ranks.min(MOST_LANES)) } else { 0 }
     }
 }
 
@@ -279,8 +295,9 @@ pub fn refine(
         budget.cut_at = budget.is_lavish.then_some(budget.lavish_limit());
         let mut run = run_pass(Execution::new(setting, &mut lessons, budget));
         run.check_views();
-        let work = run.space.meter.work;
-        let is_cut = run.budget.cut_at.is_some_and(|cut| work >= cut);
+        let work = run.charged_work();
+        budget.credit_left = run.budget.credit_left;
+        let is_cut = run.budget.is_cut || run.budget.cut_at.is_some_and(|cut| work >= cut);
         let is_void = is_cut || run.lessons.is_pass_void;
         let wanted = run.wanted(budget.counts_take_numerics(&run.log.traffic.steps, is_void));
         budget.spent += work;
@@ -322,6 +339,23 @@ pub fn refine(
 }
 
 impl Execution<'_> {
+    /// The work that counts against the budget.
+    #[inline]
+    fn charged_work(&self) -> u64 {
+        self.space.meter.work.saturating_sub(self.budget.credit)
+    }
+
+    /// Notes a turn of a silent loop, which has taken that much work. If peers have asked for the loop, the budget is
+    /// mostly spared it, so that a long set-up leaves as much for the rest of the run as a short one.
+    pub fn credit_turn(&mut self, shortcut: Shortcut, turn_work: u64) {
+        if self.lessons.needed.get(&shortcut) == Some(&Gap::Peers) && !self.is_speculating() {
+            let (work, budget) = (self.space.meter.work, &mut self.budget);
+            let credit = (turn_work.min(work.saturating_sub(budget.credited_until)) / 8 * 7).min(budget.credit_left);
+            (budget.credit, budget.credit_left) = (budget.credit + credit, budget.credit_left - credit);
+            budget.credited_until = work;
+        }
+    }
+
     /// The work that has yet to be asked for, and that might close the gap. Numerical work counts only `with_numerics`.
     fn remedies(&self, gap: Gap, why: DoubtId, with_numerics: bool) -> impl Iterator<Item = (Shortcut, Gap)> {
         let (lessons, shortcuts) = (&*self.lessons, self.space.doubts.shortcuts(why));
@@ -354,7 +388,7 @@ impl Execution<'_> {
 
     /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
     fn is_in_vain(&mut self) -> bool {
-        let (work, budget) = (self.space.meter.work, self.budget);
+        let (work, budget) = (self.charged_work(), self.budget);
         if budget.cut_at.is_none() && self.space.trial_depth() == 0 {
             let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
             let is_affordable = |gap: Gap| {
@@ -370,6 +404,20 @@ impl Execution<'_> {
         self.budget.cut_at.is_some_and(|cut| work >= cut)
     }
 
+    /// A loop that peers need is about to spend much on both arms of a branch. Ends the pass if the next could know
+    /// which arm is taken.
+    pub fn ask_to_decide(&mut self, running: Shortcut, condition: DoubtId) {
+        let (budget, work) = (&self.budget, self.charged_work());
+        let is_worth = self.lessons.needed.get(&running) == Some(&Gap::Peers)
+            && !budget.has_peers
+            && budget.spent + work < budget.essential
+            && self.space.trial_depth() == 0;
+        if is_worth && self.remedies(Gap::Peers, condition, false).next().is_some() {
+            self.log.gaps.push((Gap::Peers, condition));
+            (self.budget.is_cut, self.lessons.is_pass_void) = (true, true);
+        }
+    }
+
     /// Adds to the bytes that a call has carried in this pass, and gives their sum.
     pub fn count_carried(&mut self, call: InstructionId, bytes: u64) -> u64 {
         let carried = self.carried.entry(call).or_default();
@@ -379,22 +427,22 @@ impl Execution<'_> {
 
     /// Notes that these ranks may send anywhere.
     pub fn note_lost(&mut self, ranks: impl Iterator<Item = WorldRank>) {
-        if self.space.trial_depth() == 0 && self.budget.essential > self.space.meter.work + AFTERMATH {
+        if self.space.trial_depth() == 0 && self.budget.essential > self.charged_work() + AFTERMATH {
             self.lost.extend(ranks);
             if self.lost.len() == self.space.world {
-                self.budget.essential = self.space.meter.work + AFTERMATH;
+                self.budget.essential = self.charged_work() + AFTERMATH;
             }
         }
     }
 
     pub fn is_needed(&self, shortcut: Shortcut) -> bool {
-        let is_starting = self.budget.runs_set_up && self.space.meter.work < self.budget.for_counts / LAVISH_START;
+        let is_starting = self.budget.runs_set_up && self.charged_work() < self.budget.for_counts / LAVISH_START;
         self.budget.is_lavish || is_starting && !self.is_speculating() || self.is_asked_for(shortcut)
     }
 
     pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
         let limit = |&gap: &Gap| if gap == Gap::Peers { self.budget.essential } else { self.budget.optional };
-        self.lessons.needed.get(&shortcut).is_some_and(|gap| self.space.meter.work < limit(gap))
+        self.lessons.needed.get(&shortcut).is_some_and(|gap| self.charged_work() < limit(gap))
     }
 
     pub fn is_running_set_up(&self) -> bool {
@@ -402,24 +450,30 @@ impl Execution<'_> {
     }
 
     pub fn can_afford_set_up(&self) -> bool {
-        self.space.meter.work < self.budget.set_up_limit()
+        self.charged_work() < self.budget.set_up_limit()
     }
 
     /// Whether that much more work would take a large part of the budget.
     pub fn is_costly(&self, work: u64) -> bool {
-        work > self.budget.essential.saturating_sub(self.space.meter.work) / 8
+        work > self.budget.essential.saturating_sub(self.charged_work()) / 8
     }
 
     pub fn can_afford(&self, work: u64) -> bool {
-        self.space.meter.work.saturating_add(work) <= self.budget.essential
+        self.charged_work().saturating_add(work) <= self.budget.essential
+    }
+
+    /// Whether that much more work may go into turns that only add to counts.
+    pub fn can_afford_turns(&self, work: u64) -> bool {
+        let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
+        self.can_afford(work.saturating_add(effort.work_for_lanes(ranks)))
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.space.meter.work > self.budget.essential
+        self.charged_work() > self.budget.essential
     }
 
     pub fn is_far_over_budget(&self) -> bool {
-        self.space.meter.work > self.budget.essential / 4 * 5
+        self.charged_work() > self.budget.essential / 4 * 5
     }
 
     /// The factor on the allowance of each loop.
@@ -442,17 +496,17 @@ impl Execution<'_> {
     #[cold]
     fn check_budget(&mut self) -> std::result::Result<bool, DoubtId> {
         self.space.meter.work += std::mem::take(&mut self.space.doubts.work);
-        let work = self.space.meter.work;
+        let work = self.charged_work();
         let is_full = self.space.doubts.is_nearly_full() || self.space.memory.is_nearly_full();
         if work > self.budget.essential / 2 * 3 || is_full {
             return Err(self.budget_doubt(None));
         }
         self.check_views();
         if self.is_in_vain() {
-            self.lessons.is_pass_void = true;
+            (self.budget.is_cut, self.lessons.is_pass_void) = (true, true);
             return Ok(false);
         }
-        self.budget.next_check = work + WORK_BETWEEN_CHECKS;
+        self.budget.next_check = self.space.meter.work + WORK_BETWEEN_CHECKS;
         if let Some(progress) = &self.setting.options.progress {
             progress(((self.budget.spent + work) as f64 / self.budget.total as f64).min(1.0));
         }

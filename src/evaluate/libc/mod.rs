@@ -151,11 +151,14 @@ impl Libc {
 
     /// Comes before each call of a function without source that is not pure, MPI's included.
     pub fn disturb_errno(&mut self, run: &mut Execution, it: &Invocation) {
-        if self.objects.contains_key("errno")
-            && let Some(&why) = self.spoilt.get(&Some("errno"))
-            && disturbs_errno(&run.program[it.function].name)
-        {
-            self.spoil(run, it.ranks(), Some("errno"), why);
+        if self.objects.contains_key("errno") && disturbs_errno(&run.program[it.function].name) {
+            self.forget_errno(run, it.ranks());
+        }
+    }
+
+    pub fn forget_errno(&mut self, run: &mut Execution, ranks: &Ranks) {
+        if let Some(&why) = self.spoilt.get(&Some("errno")) {
+            self.spoil(run, ranks, Some("errno"), why);
         }
     }
 

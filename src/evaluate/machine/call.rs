@@ -13,6 +13,9 @@ use crate::ir::{Body, FunctionId};
 const DEEPEST_CALL: u32 = 4000;
 /// The effort that a recursion which does not communicate may take before the rest of it is skipped.
 const RECURSION_ALLOWANCE: u64 = 100_000;
+/// A sort by this many ranks, with more comparisons in all, is skipped until it is needed.
+const WIDE_SORT: usize = 128;
+const COSTLY_SORT: u64 = 200_000;
 
 impl Machine<'_> {
     pub fn call(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
@@ -29,7 +32,7 @@ impl Machine<'_> {
                 let what = format!("`{}` could not be analysed: {reason}", program[function].name);
                 Err(self.run.space.doubts.because(Reason::new(what, Some(program[function].span))))
             }
-            Body::Defined(_) if self.sorts_blindly(group, function, &arguments) => {
+            Body::Defined(_) if self.sorts_blindly(group, call, function, &arguments) => {
                 *group = group.at(group.ranks.clone(), group.pc + 1);
                 return Stepped::Onward;
             }
@@ -47,12 +50,13 @@ impl Machine<'_> {
     }
 
     /// Where `qsort` cannot be followed to any purpose, shuffles its array instead, and tells so.
-    fn sorts_blindly(&mut self, group: &Group, function: FunctionId, arguments: &[Value]) -> bool {
+    fn sorts_blindly(&mut self, group: &Group, call: &CallOp, function: FunctionId, arguments: &[Value]) -> bool {
         let is_ours = &*self.run.program[function].name == "qsort"
             && self.run.program.sources.is_system(self.run.program[function].span);
         let ([array, count, size, order], true) = (arguments, is_ours) else { return false };
         let summary = self.run.uncertainty().filter(|_| self.run.is_summarising());
-        let Some(why) = summary.or(array.doubt()).or(count.doubt()) else { return false };
+        let why = summary.or(array.doubt()).or(count.doubt());
+        let Some(why) = why.or_else(|| self.costly_sort(group, call, array, count)) else { return false };
         let mut why = self.run.space.doubts.number(why);
         let comparisons: Vec<FunctionId> =
             order.stored().iter().flat_map(|&it| self.run.space.functions_at(it)).collect();
@@ -66,6 +70,19 @@ impl Machine<'_> {
         let bytes = self.run.space.product(count, size);
         self.run.space.blur(&group.ranks, array, &bytes, why, Overwrite::Perhaps);
         true
+    }
+
+    /// Why a sort in which many ranks differ is skipped, unless this very call is asked for. Its loops serve all calls.
+    fn costly_sort(&mut self, group: &Group, call: &CallOp, array: &Value, count: &Value) -> Option<DoubtId> {
+        let items = count.stored().iter().map(|count| count.bits).max()?.max(1);
+        let shortcut = Shortcut::Payload(call.instruction);
+        let comparisons = items.saturating_mul(items.ilog2().into()).saturating_mul(group.ranks.len() as u64);
+        let is_wide = group.ranks.len() >= WIDE_SORT && comparisons > COSTLY_SORT && !self.run.is_asked_for(shortcut);
+        let first = is_wide.then(|| self.run.space.load(&group.ranks, array, 4))?;
+        (first.cost() > 1 || count.cost() > 1).then(|| {
+            let reason = Reason::new("this sort gives it, and is too costly to run", Some(call.span));
+            self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort()))
+        })
     }
 
     fn choose_callee(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {

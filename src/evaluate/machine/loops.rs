@@ -6,6 +6,7 @@
 
 use std::rc::Rc;
 
+use super::idle::Idleness;
 use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, LoopSketch};
 use crate::evaluate::execution::{Activation, Group, LoopRun};
@@ -23,6 +24,12 @@ const SHORT_COMPUTATION: u64 = 27;
 
 /// The effort that all runs of a loop may take while the pass runs the set-up, unless its sketch is numerical.
 const SET_UP_ALLOWANCE: u64 = 40_000_000;
+/// Likewise for the work that many ranks add to that.
+const SET_UP_LANE_WORK: u64 = 10_000_000;
+/// After this many turns, that work is foreseen for the whole run.
+const SAMPLED_TURNS: u64 = 64;
+/// The work of one run at which it pays to start again, with what decides its branches.
+const COSTLY_DOUBT: u64 = 4_000_000;
 /// One run that will plainly take more than this is skipped.
 pub const SET_UP_RUN: u64 = 16_000_000;
 /// A loop is no part of the set-up once it has been entered this often, and has taken this much effort.
@@ -34,6 +41,8 @@ const LARGE_FIELD: u64 = 100_000;
 const EFFORT_PER_FLOATING: u64 = 50;
 /// A loop that communicates is summarised only if more turns than this are left, since a summary takes a few itself.
 const TURNS_OF_A_SUMMARY: u64 = 3;
+/// A loop whose turns cost more is summarised as soon as it is plain that they will not fit the budget.
+const COSTLY_TURN: u64 = 1_000_000;
 /// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
 const SHORT_EXCHANGE: u64 = 8;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
@@ -43,6 +52,7 @@ const SKETCHED_EFFORT: u64 = 30_000;
 #[derive(Default)]
 pub struct LoopRecord {
     effort: u64,
+    work: u64,
     floating: u64,
     entries: u32,
     pub turn_work: Option<u64>,
@@ -55,6 +65,7 @@ pub struct LoopRecord {
     estimates: Vec<(u32, u64)>,
     /// A bit for the magnitude of each run that has outlasted its allowance.
     outlasting: u64,
+    pub idleness: Idleness,
 }
 
 /// Runs of about the same length cost about the same.
@@ -65,6 +76,11 @@ fn magnitude(turns: Option<u64>) -> u32 {
 impl LoopRecord {
     fn is_mostly_floating(&self) -> bool {
         self.effort > TOTAL_ALLOWANCE && self.floating * EFFORT_PER_FLOATING > self.effort
+    }
+
+    /// Whether it has cost too much, by ranks that differ in it, to be run unasked.
+    fn is_wide(&self) -> bool {
+        self.work.saturating_sub(self.effort) > SET_UP_LANE_WORK
     }
 
     pub fn note_summary(&mut self, turns: Option<u64>, turn_operations: u64) {
@@ -91,7 +107,7 @@ impl Machine<'_> {
     pub fn enter_loop(&mut self, group: &Group, code: &Code, index: usize) {
         let is_set_up = self.run.is_running_set_up() && self.enters_set_up(group, &code.loops[index]);
         let Meter { work, effort, floating, .. } = self.run.space.meter;
-        let run = LoopRun { entered: effort, effort, work, floating, is_set_up, ..LoopRun::default() };
+        let run = LoopRun { entered: effort, began: work, effort, work, floating, is_set_up, ..LoopRun::default() };
         self.run.frames[group.frame].loops[index] = run;
         self.reset_widening(group.frame, group.pc + 1);
     }
@@ -111,11 +127,30 @@ impl Machine<'_> {
         })
     }
 
+    /// Whether the turns that are left are sure to use the budget up, if they cost what the cheaper ones so far have.
+    fn will_not_fit(&mut self, group: &Group, code: &Code, index: usize, turn_work: u64) -> bool {
+        let (it, &LoopRun { turns, began, work, .. }) =
+            (&code.loops[index], &self.run.frames[group.frame].loops[index]);
+        let turn_work = turn_work.min(work.saturating_sub(began) / turns);
+        (turns > TURNS_OF_A_SUMMARY && turn_work > COSTLY_TURN && it.has_one_exit && self.run.space.trial_depth() == 0)
+            && !self.run.is_asked_for(Shortcut::Loop(it.region))
+            && (self.remaining_turns(group, it).filter(|&left| left > TURNS_OF_A_SUMMARY))
+                .is_some_and(|left| !self.run.can_afford_turns(left.saturating_mul(turn_work)))
+    }
+
     /// Why the rest of a loop that communicates is summarised, if it is. `has_gaps` tells of its last turn.
-    fn reason_to_summarise(&mut self, group: &Group, it: &CodeLoop, has_gaps: bool) -> Option<DoubtId> {
+    fn reason_to_summarise(
+        &mut self,
+        group: &Group,
+        it: &CodeLoop,
+        has_gaps: bool,
+        is_hopeless: bool,
+    ) -> Option<DoubtId> {
         let is_over_budget = self.run.is_over_budget();
-        let turns = (has_gaps || is_over_budget).then(|| self.remaining_turns(group, it))?;
-        let why = if is_over_budget {
+        let turns = (has_gaps || is_over_budget || is_hopeless).then(|| self.remaining_turns(group, it))?;
+        let why = if is_hopeless && !has_gaps {
+            self.run.budget_doubt(Some(it.span))
+        } else if is_over_budget {
             let is_short = turns.is_some_and(|turns| turns <= SHORT_EXCHANGE) && !self.run.is_far_over_budget();
             (!is_short).then(|| self.run.budget_doubt(Some(it.span)))?
         } else {
@@ -140,6 +175,7 @@ impl Machine<'_> {
         record.effort += meter.effort.saturating_sub(std::mem::replace(&mut run.effort, meter.effort));
         record.is_long |= record.effort > SET_UP_EFFORT || meter.effort.saturating_sub(run.entered) > LARGE_FIELD;
         let turn_work = meter.work.saturating_sub(std::mem::replace(&mut run.work, meter.work));
+        record.work += turn_work;
         if run.turns > 0 {
             record.turn_work = Some(turn_work);
         }
@@ -151,6 +187,9 @@ impl Machine<'_> {
             run.communications = self.communications;
         }
         let is_quiet = run.turns > 2 && run.communications == self.communications && !record.talks_late;
+        if !it.talks {
+            self.run.credit_turn(Shortcut::Loop(it.region), turn_work);
+        }
         if let Some(flow) = self.widen(group, it) {
             return flow;
         }
@@ -164,7 +203,8 @@ impl Machine<'_> {
                 return flow;
             }
             let has_gaps = !is_first && cannot_multiply && self.run.log.has_unknown_counts(since);
-            if let Some(why) = self.reason_to_summarise(group, it, has_gaps) {
+            let is_hopeless = cannot_multiply && self.will_not_fit(group, code, index, turn_work);
+            if let Some(why) = self.reason_to_summarise(group, it, has_gaps, is_hopeless) {
                 return Stepped::Summary { index, why };
             }
             if self.run.uncertainty().is_none() && !self.mpi.is_serving() && self.multiply(group, code, index) {
@@ -182,6 +222,14 @@ impl Machine<'_> {
                     .is_some_and(|it| it.grants_turn(&self.run, &self.run.frames[group.frame].loops[index], turn_work))
         {
             return self.skip_loop(group, code, index);
+        } else {
+            let fork = self.last_fork.filter(|fork| fork.1 + turn_work > meter.work && !is_first);
+            if let Some((condition, _)) = fork.filter(|_| self.run.frames[group.frame].loops[index].turns == 4)
+                && self.remaining_turns(group, it).is_some_and(|turns| turns.saturating_mul(turn_work) > COSTLY_DOUBT)
+            {
+                self.run.ask_to_decide(Shortcut::Loop(it.region), condition);
+            }
+            self.skip_idle_turns(group, code, index, is_first);
         }
         group.pc += 1;
         Stepped::Onward
@@ -192,6 +240,12 @@ impl Machine<'_> {
         if self.builds_large_field(it) { self.run.is_asked_for(shortcut) } else { self.run.is_needed(shortcut) }
     }
 
+    /// Whether a silent loop is to be run whatever it costs, or as a part of the set-up.
+    pub fn is_wanted(&self, group: &Group, code: &Code, index: usize) -> bool {
+        let it = &code.loops[index];
+        self.must_run(it) || self.is_in_needed_nest(code, it) || self.run.frames[group.frame].loops[index].is_set_up
+    }
+
     /// Such a loop is no part of the set-up. Each row that it made an object of would slow every later sweep of the field.
     fn builds_large_field(&self, it: &CodeLoop) -> bool {
         it.builds_field && self.loop_records.get(it.region).is_some_and(|record| record.is_long)
@@ -199,8 +253,9 @@ impl Machine<'_> {
 
     /// A loop can be run only if those around it are, and is seldom of use without those inside it.
     pub fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
+        let is_wide = self.loop_records.get(it.region).is_some_and(LoopRecord::is_wide);
         let is_related = |other: &CodeLoop| {
-            let is_bulk = it.computes || self.builds_large_field(it) && !other.builds_field;
+            let is_bulk = it.computes || is_wide || self.builds_large_field(it) && !other.builds_field;
             it.range.contains(&other.range.start) || !is_bulk && other.range.contains(&it.range.start)
         };
         let mut nest = code.loops.iter().filter(|other| !other.talks && is_related(other));
@@ -214,11 +269,19 @@ impl Machine<'_> {
         let LoopRecord { effort, outlasting, .. } = self.loop_records[it.region];
         if run.is_set_up
             && self.run.is_running_set_up()
+            && !self.loop_records[it.region].is_wide()
             && (effort < SET_UP_EFFORT || effort <= SET_UP_ALLOWANCE && self.run.can_afford_set_up())
             && !self.loop_records[it.region].is_mostly_floating()
             && !self.builds_large_field(it)
             && !self.sketch(code, index).is_some_and(|it| it.is_numerical)
         {
+            if done == SAMPLED_TURNS {
+                let LoopRun { work, began, .. } = self.run.frames[group.frame].loops[index];
+                let turns = self.busy_turns(it).or_else(|| self.remaining_turns(group, it)).unwrap_or(0);
+                let is_wide = work.saturating_sub(began).saturating_sub(spent).saturating_mul(turns) / done
+                    > 4 * SET_UP_LANE_WORK;
+                return is_wide && it.has_one_exit;
+            }
             let turn = spent.checked_div(done).unwrap_or(2 * it.range.len() as u64);
             let turns = if done <= 1 && it.has_one_exit { self.remaining_turns(group, it) } else { None };
             return turns.is_some_and(|turns| turns.saturating_mul(turn) > SET_UP_RUN);

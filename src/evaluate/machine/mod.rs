@@ -8,6 +8,8 @@ mod control;
 mod drive;
 mod fallback;
 mod foreign;
+mod idle;
+mod join;
 mod library;
 mod loops;
 mod operator;
@@ -61,6 +63,8 @@ struct Machine<'a> {
     communications: u64,
     /// Set while a loop is summarised in the hope that it makes no such call.
     breaks_silence: Option<bool>,
+    /// The condition of the last unknown branch, and the work up to it.
+    last_fork: Option<(DoubtId, u64)>,
     /// Set only for `check`.
     watcher: Option<Box<Watcher>>,
 }
@@ -85,6 +89,7 @@ pub fn run_pass<'a>(
         loop_records,
         communications: 0,
         breaks_silence: None,
+        last_fork: None,
         watcher: watcher.take(),
     };
     machine.run_program(main);
@@ -256,6 +261,7 @@ impl Machine<'_> {
         let why = if program.sources.is_system(span) { why } else { self.run.space.doubts.link(why, span, step) };
         let is_whole = unsure.len() == 1 && ranks.len() == self.run.space.world;
         let why = if is_whole { why } else { self.run.space.doubts.private(why) };
+        self.last_fork = Some((why, self.run.space.meter.work));
         Stepped::Fork { sure, arms, why }
     }
 }

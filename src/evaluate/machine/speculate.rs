@@ -7,12 +7,13 @@
 
 use std::ops::Range;
 
+use super::join::{JoinedWord, Joiner};
 use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, CodeOp, Formula, Pc};
 use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
 use crate::evaluate::memory::{Births, Changes, ObjectKind, Overwrite, WordTree};
-use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
-use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
+use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
+use crate::traffic::{NOMINAL_SILENT_TURNS, Times};
 
 /// A loop with an unknown exit is unrolled if its counter ends it within this many turns.
 const UNROLLED_IF_TALKING: u64 = 64;
@@ -71,72 +72,6 @@ struct Path {
     slots: Vec<Word>,
     changes: Changes,
     births: Births,
-}
-
-/// What a joined word is.
-#[derive(Clone, Copy, PartialEq)]
-enum JoinedWord {
-    Memory,
-    Slot,
-    /// A slot that keeps the values that it may have.
-    Peer {
-        may_grow: bool,
-    },
-}
-
-/// Joins the words of two paths.
-struct Joiner<'a> {
-    doubts: &'a mut Doubts,
-    world: usize,
-    both: Option<Ranks>,
-    theirs_alone: Option<Ranks>,
-    why: DoubtId,
-    /// Whether the result allows something that the other path did not.
-    is_wider: bool,
-    /// In a summary, a word that is wholly unknown does not collect further reasons.
-    is_hasty: bool,
-    lanes: usize,
-}
-
-impl Joiner<'_> {
-    fn join(&mut self, ours: &Word, theirs: &Word, word: JoinedWord) -> Option<Word> {
-        let mut joined = None;
-        if ours.is_identical(theirs) {
-            return None;
-        }
-        self.lanes += 24;
-        if let Some(both) = &self.both {
-            let (our, their) = (ours.read(both), theirs.read(both));
-            let is_uniform = matches!((&our, &their), (Value::Same(_), Value::Same(_)));
-            let why = if is_uniform { self.why } else { self.doubts.private(self.why) };
-            let cost = ours.cost_of_change(both, self.world, &our).max(theirs.cost_of_change(both, self.world, &their));
-            self.lanes += if is_uniform { 0 } else { 4 * cost };
-            let value = their.zip(&our, |their, our| {
-                if self.is_hasty
-                    && their.tag().unknown_bytes() == 0xFF
-                    && !our.is_address()
-                    && their.doubt().is_some_and(|doubt| self.doubts.covers(doubt, our.doubt().unwrap_or(doubt)))
-                    && word == JoinedWord::Memory
-                {
-                    return their;
-                }
-                let wider = match word {
-                    JoinedWord::Memory => self.doubts.join(their, our, why),
-                    JoinedWord::Slot => self.doubts.join_whole(their, our, why),
-                    JoinedWord::Peer { may_grow } => self.doubts.join_choices(their, our, why, may_grow),
-                };
-                self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
-                wider
-            });
-            joined = (value != our).then(|| ours.with(both, self.world, &value));
-        }
-        if let Some(alone) = &self.theirs_alone {
-            let value = theirs.read(alone);
-            self.lanes += theirs.cost_of_change(alone, self.world, &value);
-            joined = Some(joined.as_ref().unwrap_or(ours).with(alone, self.world, &value));
-        }
-        joined
-    }
 }
 
 impl Machine<'_> {
@@ -360,6 +295,7 @@ impl Machine<'_> {
             is_wider,
             is_hasty,
             lanes: 0,
+            done: Default::default(),
         };
         for (slot, (ours, theirs)) in self.run.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {
             if live.is_none_or(|live| live.binary_search(&(slot as u32)).is_ok())

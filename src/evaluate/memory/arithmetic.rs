@@ -1,6 +1,7 @@
 //! C's operators on one rank's values: known numbers, addresses, unknowns, and numbers that drift.
 
 use super::Space;
+use super::invariant::LaneOperation;
 use super::objects::{Object, ObjectKind};
 use crate::algebra::{gcd, lcm};
 use crate::evaluate::values::{
@@ -78,6 +79,34 @@ impl Space {
         value.map(|scalar| op(self, scalar))
     }
 
+    /// Of values that differ between lanes.
+    pub(super) fn binary_lanes(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Value {
+        let is_shared = |it: &Scalar| self.shared_handles.contains_key(&{ it.bits });
+        let may_meet_handle = matches!(op, BinaryOp::Equal | BinaryOp::NotEqual)
+            && !self.shared_handles.is_empty()
+            && if left.cost() < right.cost() { left } else { right }.stored().iter().any(is_shared);
+        match (!may_meet_handle).then(|| left.known_binary(op, shape, right)).flatten() {
+            Some(result) => {
+                self.meter.spend_on_kernel(left.cost().max(right.cost()));
+                result
+            }
+            None => self.combine(left, right, |space, a, b| space.binary(op, shape, a, b)),
+        }
+    }
+
+    #[inline]
+    pub fn convert_values(&mut self, from: Shape, to: Shape, value: &Value) -> Value {
+        if let Value::Same(operand) = *value {
+            return self.convert(from, to, operand).into();
+        }
+        self.remembering(LaneOperation::Convert(from, to), [value; 2], |space| {
+            let is_integral = !from.is_floating() && matches!(to, Shape::Int { .. });
+            let quick = is_integral.then(|| value.wrapped(to)).flatten();
+            let quick = quick.inspect(|_| space.meter.spend_on_kernel(value.cost()));
+            quick.unwrap_or_else(|| space.apply(value, |space, it| space.convert(from, to, it)))
+        })
+    }
+
     /// Of two 64-bit integers.
     pub fn long_binary(&mut self, op: BinaryOp, left: &Value, right: &Value) -> Value {
         self.binary_values(op, Shape::LONG, left, right)
@@ -89,7 +118,10 @@ impl Space {
 
     #[inline]
     pub fn offsets(&mut self, pointers: &Value, indices: &Value, scale: i64) -> Value {
-        self.combine(pointers, indices, |space, pointer, index| space.offset(pointer, index, scale))
+        let lanes = pointers.cost().max(indices.cost());
+        let quick = (lanes > 1).then(|| pointers.moved(indices, scale)).flatten();
+        let quick = quick.inspect(|_| self.meter.spend_on_kernel(lanes));
+        quick.unwrap_or_else(|| self.combine(pointers, indices, |space, it, index| space.offset(it, index, scale)))
     }
 
     /// With `keeps_choices`, an unknown condition gives one of the arms' values rather than any.

@@ -1,7 +1,7 @@
 //! Copies and fills of many bytes, and bytes on their way between objects or ranks.
 
 use super::Space;
-use super::vague::Overwrite;
+use super::vague::{Overwrite, Rewriting};
 use crate::evaluate::values::{
     DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Reason, Scalar, Subgroup, Value, Variety, Word,
 };
@@ -198,7 +198,9 @@ impl Space {
                 } else if let (id, offset @ 0..) = ObjectId::locate(to.bits) {
                     let word = Scalar::known(u64::from_le_bytes([byte.bits as u8; 8]));
                     let range = offset as u64..offset as u64 + length.bits.min(LARGEST_OBJECT);
-                    self.rewrite(&part.ranks, id, range, |doubts, old, at, size| doubts.insert(old, at, size, word));
+                    self.rewrite(&mut Rewriting::by(&part.ranks), id, range, |doubts, old, at, size| {
+                        doubts.insert(old, at, size, word)
+                    });
                 }
             }
         }

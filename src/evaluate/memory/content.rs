@@ -92,6 +92,19 @@ impl WordNode {
         }
     }
 
+    fn differences(&self, other: &WordNode, height: u8, first: u64, ranges: &mut Vec<Range<u64>>) {
+        match (self, ranges.last_mut()) {
+            _ if self.is_identical(other) => {}
+            (WordNode::Run(_), Some(last)) if last.end == first => last.end += span(height),
+            (WordNode::Run(_), _) => ranges.push(first..first + span(height)),
+            (WordNode::Split(children), _) => {
+                for (index, child) in children.iter().enumerate() {
+                    child.differences(other.child(index), height - 1, first + index as u64 * span(height - 1), ranges);
+                }
+            }
+        }
+    }
+
     fn combined(&self, other: &WordNode, combine: &mut dyn FnMut(&Word, &Word) -> Option<Word>) -> Option<WordNode> {
         match (self, other) {
             _ if self.is_identical(other) => None,
@@ -125,6 +138,21 @@ impl WordTree {
     pub fn filled(words: u64, word: Word) -> WordTree {
         let height = (0..).find(|&height| span(height) >= words).unwrap_or(0);
         WordTree { height, is_freed: false, root: WordNode::Run(word) }
+    }
+
+    /// A quick test that is never true of contents that differ.
+    pub fn is_identical(&self, other: &WordTree) -> bool {
+        self.height == other.height && self.root.is_identical(&other.root)
+    }
+
+    /// The ranges of words that may differ from those of `other`, in order.
+    pub fn differences(&self, other: &WordTree) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        match self.height == other.height {
+            true => self.root.differences(&other.root, self.height, 0, &mut ranges),
+            false => ranges.push(0..self.capacity()),
+        }
+        ranges
     }
 
     pub fn capacity(&self) -> u64 {

@@ -1,90 +1,190 @@
-//! Remembers the last operations on numbers that differ from rank to rank.
+//! Remembers operations on numbers that differ from rank to rank.
 //!
-//! A loop over all ranks or all boxes computes the same from the rank's own number in each turn, and compares it with
-//! the turn's. With the results kept, and an index for the comparison, a turn costs what its few owners do.
+//! Over the turns of a loop, ranks hold few different lists of numbers: a sweep over their sites has one list of `x`
+//! for each column. So equal lists are made one, a list is known by its address, and an operation on it is done once.
+//! A loop over all ranks or all boxes compares such a list with the turn's number. With an index for that, a turn costs
+//! what its few owners do.
 
-use std::rc::Rc;
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::{Rc, Weak};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Space;
-use crate::evaluate::values::{Scalar, Shape, Value};
+use crate::evaluate::values::{List, Scalar, Shape, Value};
 use crate::ir::BinaryOp;
 
-/// Fewer lanes are quick to compute again. Cohorts are always fewer, and their operations have effects.
-const FEWEST_LANES: usize = 1025;
-/// The limits on what is kept: operations, and their lanes together.
-const MOST_OPERATIONS: usize = 16;
+/// Fewer lanes are quick to compute again.
+const FEWEST_LANES: usize = 256;
+/// The limits on what is kept: operations, the lanes of lists that nothing else holds, and indices.
+const MOST_OPERATIONS: usize = 1 << 18;
 const MOST_LANES: usize = 1 << 22;
+const MOST_INDICES: usize = 4;
+/// A list is looked up by this many of its scalars.
+const SAMPLES: usize = 24;
 /// Numbers get an index once they have been searched this often.
 const SEARCHES_FOR_AN_INDEX: u32 = 8;
 
 /// What is done to each lane.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LaneOperation {
     /// That many bytes of a word, from that offset on.
     Extract(u8, u8),
+    Insert(u8, u8),
     Load(Shape),
     Convert(Shape, Shape),
-    /// With this number as the other operand, which is the left one if the flag is set.
-    Binary(BinaryOp, Shape, u64, bool),
+    Binary(BinaryOp, Shape),
     Search(Shape),
 }
 
-#[derive(Clone)]
-enum Outcome {
-    Value(Value),
-    Searches(u32),
-    /// Each lane with its number, by number.
-    Index(Rc<[(u64, u32)]>),
+/// The weak reference reserves a list's address, and no longer leads to it once it is changed.
+enum Operand {
+    Same(Scalar),
+    List(Weak<List>),
 }
 
-/// The latest comes first. An operand is known by its address, which keeping it reserves.
-#[derive(Default)]
-pub struct Invariants(Vec<(Rc<[Scalar]>, LaneOperation, Outcome)>);
-
-impl Invariants {
-    fn take(&mut self, operand: &Rc<[Scalar]>, operation: LaneOperation) -> Option<Outcome> {
-        let place = self.0.iter().position(|it| Rc::ptr_eq(&it.0, operand) && it.1 == operation)?;
-        Some(self.0.remove(place).2)
+impl Operand {
+    fn of(value: &Value) -> Option<Operand> {
+        match value {
+            Value::Same(scalar) => Some(Operand::Same(*scalar)),
+            _ => long_list(value).map(|list| Operand::List(Rc::downgrade(list))),
+        }
     }
 
-    fn keep(&mut self, operand: &Rc<[Scalar]>, operation: LaneOperation, outcome: Outcome) {
-        self.0.insert(0, (operand.clone(), operation, outcome));
-        self.0.truncate(MOST_OPERATIONS.min(MOST_LANES / operand.len()));
+    fn value(&self) -> Option<Value> {
+        match self {
+            Operand::Same(scalar) => Some(Value::Same(*scalar)),
+            Operand::List(list) => list.upgrade().map(Value::of_list),
+        }
+    }
+
+    fn identity(&self) -> Result<Scalar, *const List> {
+        match self {
+            Operand::Same(scalar) => Ok(*scalar),
+            Operand::List(list) => Err(list.as_ptr()),
+        }
+    }
+}
+
+impl PartialEq for Operand {
+    fn eq(&self, other: &Operand) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Operand {}
+
+impl Hash for Operand {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// Each lane with its number, by number.
+type Index = Rc<[(u64, u32)]>;
+type Operation = (LaneOperation, [Operand; 2]);
+
+#[derive(Default)]
+pub struct Invariants {
+    results: FxHashMap<Operation, Operand>,
+    /// The last list that had those samples.
+    lists: FxHashMap<u64, Weak<List>>,
+    /// Lists that have been computed twice, oldest first, and their lanes together. One that has come up only once is
+    /// not kept, so that a loop which never repeats itself reuses the same few blocks of memory.
+    kept: VecDeque<Rc<List>>,
+    kept_lanes: usize,
+    searches: FxHashMap<Operation, u32>,
+    indices: VecDeque<(Operation, Index)>,
+}
+
+impl Invariants {
+    pub fn forget_results(&mut self) {
+        (self.results, self.searches) = Default::default();
+    }
+
+    fn keep(&mut self, list: &Rc<List>) {
+        self.kept_lanes += list.len();
+        self.kept.push_back(list.clone());
+        while self.kept_lanes > MOST_LANES {
+            self.kept_lanes -= self.kept.pop_front().map_or(0, |oldest| oldest.len());
+        }
+    }
+
+    fn unique(&mut self, value: Value) -> Value {
+        let Some(list) = long_list(&value) else { return value };
+        if self.lists.len() >= MOST_OPERATIONS {
+            self.lists.clear();
+        }
+        // The stride is odd and no power of two, so that the samples differ in each coordinate of a mesh.
+        let samples: [Scalar; SAMPLES] = std::array::from_fn(|sample| list[sample * 2_654_435_761 % list.len()]);
+        let hash = FxBuildHasher.hash_one((list.len(), samples));
+        match self.lists.get(&hash).map(Weak::upgrade) {
+            Some(Some(earlier)) if earlier == *list => return Value::of_list(earlier),
+            Some(None) => self.keep(list),
+            _ => {}
+        }
+        self.lists.insert(hash, Rc::downgrade(list));
+        value
     }
 }
 
 #[inline]
-fn long_list(value: &Value) -> Option<&Rc<[Scalar]>> {
+fn long_list(value: &Value) -> Option<&Rc<List>> {
     match value {
-        Value::Each(lanes) if lanes.cost() >= FEWEST_LANES && lanes.exceptions().is_none() => Some(lanes.all()),
-        _ => None,
+        Value::Each(lanes) => lanes.list().filter(|list| list.len() >= FEWEST_LANES),
+        Value::Same(_) => None,
     }
 }
 
-fn are_plain(scalars: &[Scalar]) -> bool {
-    scalars.iter().all(|scalar| scalar.is_plain())
-}
-
 impl Space {
-    /// What `compute` makes of the value, which must be that operation on each lane.
+    /// The value, as the very list that an equal one has, so that what was computed from that is remembered.
+    pub fn unique(&mut self, value: Value) -> Value {
+        self.invariants.unique(value)
+    }
+
+    /// What `compute` makes of the operands, which must be that operation on each lane. One operand is given twice.
     #[inline]
     pub fn remembering(
         &mut self,
-        value: &Value,
         operation: LaneOperation,
+        operands: [&Value; 2],
         compute: impl FnOnce(&mut Space) -> Value,
     ) -> Value {
-        let known = long_list(value).and_then(|operand| self.invariants.take(operand, operation));
-        let (result, is_new) =
-            if let Some(Outcome::Value(result)) = known { (result, false) } else { (compute(self), true) };
-        // An operation on an unknown value may have effects, as on the length of a trial.
-        if let Some(operand) = long_list(value)
-            && (!is_new
-                || are_plain(result.stored())
-                    && (matches!(operation, LaneOperation::Extract(..)) || are_plain(operand)))
-        {
-            self.invariants.keep(operand, operation, Outcome::Value(result.clone()));
+        let is_long = operands.iter().any(|operand| long_list(operand).is_some());
+        let key = is_long.then(|| Operand::of(operands[0]).zip(Operand::of(operands[1]))).flatten();
+        let Some(key) = key.map(|(left, right)| (operation, [left, right])) else { return compute(self) };
+        self.meter.spend(2);
+        if let Some(result) = self.invariants.results.get(&key).and_then(Operand::value) {
+            return result;
         }
+        let result = compute(self);
+        self.remember(key, operands, result)
+    }
+
+    #[inline(never)]
+    fn remember(&mut self, key: Operation, [left, right]: [&Value; 2], result: Value) -> Value {
+        // An operation on an unknown value may have effects, as on the length of a trial or on the cuts of a cohort.
+        let has_no_effect = match key.0 {
+            LaneOperation::Extract(..) if result.is_plain() => true,
+            LaneOperation::Extract(..) | LaneOperation::Insert(..) => {
+                let is_inert = |it: Scalar| it.doubt().map_or(it.is_plain(), |it| self.doubts[it].drift.is_none());
+                let word = match left {
+                    Value::Same(word) => Some(*word),
+                    _ => long_list(left).filter(|list| list.common_tag().is_some()).map(|list| list[0]),
+                };
+                word.is_some_and(is_inert) && (matches!(key.0, LaneOperation::Extract(..)) || right.is_plain())
+            }
+            _ => left.is_plain() && right.is_plain() && result.is_plain(),
+        };
+        if !has_no_effect {
+            return result;
+        }
+        let result = self.invariants.unique(result);
+        if self.invariants.results.len() >= MOST_OPERATIONS {
+            self.invariants.forget_results();
+        }
+        self.invariants.results.extend(Operand::of(&result).map(|result| (key, result)));
         result
     }
 
@@ -92,43 +192,43 @@ impl Space {
     pub fn binary_values(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Value {
         match (left, right) {
             (Value::Same(left), Value::Same(right)) => self.binary(op, shape, *left, *right).into(),
-            _ => self.binary_lanes(op, shape, left, right),
+            _ => self.remembering(LaneOperation::Binary(op, shape), [left, right], |space| {
+                space.search(op, shape, left, right).unwrap_or_else(|| space.binary_lanes(op, shape, left, right))
+            }),
         }
     }
 
-    fn binary_lanes(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Value {
-        let compute = |space: &mut Space| space.combine(left, right, |space, a, b| space.binary(op, shape, a, b));
-        let (number, lanes, is_left) = match (left, right) {
-            (Value::Same(number), lanes) if number.is_plain() && !shape.is_floating() => (*number, lanes, true),
-            (lanes, Value::Same(number)) if number.is_plain() && !shape.is_floating() => (*number, lanes, false),
-            _ => return compute(self),
-        };
-        if !matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) {
-            return self.remembering(lanes, LaneOperation::Binary(op, shape, number.bits, is_left), compute);
-        }
-        let Some((operand, index)) = long_list(lanes).and_then(|it| Some((it, self.index_of(it, shape)?))) else {
-            return compute(self);
-        };
+    /// A test for equality with one number, if the other operand has an index.
+    fn search(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Option<Value> {
+        let ((&Value::Same(number), lanes) | (lanes, &Value::Same(number))) = (left, right) else { return None };
+        (matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) && number.is_plain() && !shape.is_floating())
+            .then_some(())?;
+        let (operand, index) = (long_list(lanes)?, self.index_of(lanes, shape)?);
         let sought = shape.wrap(number.bits);
         let found = index[index.partition_point(|it| it.0 < sought)..].iter().take_while(|it| it.0 == sought);
         let found: Vec<_> = found.map(|it| (it.1, self.binary(op, shape, number, operand[it.1 as usize]))).collect();
         self.meter.spend_on_lanes(found.len());
-        Value::of_exceptions(operand.len(), Scalar::known((op == BinaryOp::NotEqual).into()), found)
+        Some(Value::of_exceptions(operand.len(), Scalar::known((op == BinaryOp::NotEqual).into()), found))
     }
 
-    fn index_of(&mut self, operand: &Rc<[Scalar]>, shape: Shape) -> Option<Rc<[(u64, u32)]>> {
-        let outcome = match self.invariants.take(operand, LaneOperation::Search(shape)) {
-            Some(Outcome::Searches(SEARCHES_FOR_AN_INDEX)) if are_plain(operand) => {
-                let mut index: Vec<(u64, u32)> = operand.iter().map(|it| shape.wrap(it.bits)).zip(0..).collect();
-                index.sort_unstable();
-                self.meter.spend_on_lanes(4 * operand.len());
-                Outcome::Index(index.into())
-            }
-            Some(Outcome::Searches(count)) => Outcome::Searches(count.saturating_add(1)),
-            known => known.unwrap_or(Outcome::Searches(1)),
-        };
-        self.invariants.keep(operand, LaneOperation::Search(shape), outcome.clone());
-        if let Outcome::Index(index) = outcome { Some(index) } else { None }
+    fn index_of(&mut self, numbers: &Value, shape: Shape) -> Option<Index> {
+        let key = || Some((LaneOperation::Search(shape), [Operand::of(numbers)?, Operand::Same(Scalar::ZERO)]));
+        let (sought, Invariants { searches, indices, .. }) = (key()?, &mut self.invariants);
+        if let Some(known) = indices.iter().find(|it| it.0 == sought) {
+            return Some(known.1.clone());
+        }
+        if searches.len() >= MOST_OPERATIONS {
+            searches.clear();
+        }
+        let count = searches.entry(key()?).or_default();
+        *count += 1;
+        (*count > SEARCHES_FOR_AN_INDEX && numbers.is_plain()).then(|| *count = 0)?;
+        let mut index: Vec<(u64, u32)> = numbers.stored().iter().map(|it| shape.wrap(it.bits)).zip(0..).collect();
+        index.sort_unstable();
+        self.meter.spend_on_lanes(4 * index.len());
+        indices.truncate(MOST_INDICES - 1);
+        indices.push_front((sought, index.into()));
+        Some(indices[0].1.clone())
     }
 }
 
@@ -137,6 +237,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::evaluate::memory::ObjectKind;
+    use crate::traffic::{Ranks, WorldRank};
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 32, rng_seed: proptest::test_runner::RngSeed::Fixed(16), ..Default::default() })]
@@ -144,17 +246,47 @@ mod tests {
         #[test]
         fn a_remembered_result_is_the_computed_one(
             modulus in 2i64..2000,
-            steps in prop::collection::vec((0usize..6, -2i64..5, any::<bool>(), any::<bool>()), 200),
+            steps in prop::collection::vec((0usize..13, 0usize..4, any::<[prop::sample::Index; 2]>(), any::<bool>()), 300),
         ) {
             use BinaryOp::*;
             let mut space = Space::new(FEWEST_LANES);
-            let operands = [0, 2].map(|less| Value::from_fn(FEWEST_LANES, |lane| Scalar::int(lane as i64 % modulus - less)));
-            for (which, number, is_left, is_second) in steps {
-                let op = [Equal, NotEqual, Equal, Subtract, Less, Remainder][which];
-                let (number, lanes) = (Value::int(number), &operands[usize::from(is_second)]);
-                let (left, right) = if is_left { (&number, lanes) } else { (lanes, &number) };
-                let computed = space.combine(left, right, |space, a, b| space.binary(op, Shape::INT, a, b));
-                prop_assert_eq!(space.binary_values(op, Shape::INT, left, right), computed);
+            let lists = [0, 2].map(|less| Value::from_fn(FEWEST_LANES, |lane| Scalar::int(lane as i64 % modulus - less)));
+            let mut operands = Vec::from_iter([-2, 0, 1, 3, 1 << 30].map(Value::int).into_iter().chain(lists));
+            for (op, shape, places, is_kept) in steps {
+                let op = [Add, Subtract, Multiply, Divide, Remainder, BitAnd, ShiftLeft, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual][op];
+                let shape = [Shape::INT, Shape::LONG, Shape::Int { bytes: 8, signed: false }, Shape::Int { bytes: 4, signed: false }][shape];
+                let [left, right] = places.map(|place| place.get(&operands).clone());
+                let computed = space.combine(&left, &right, |space, a, b| space.binary(op, shape, a, b));
+                let result = space.binary_values(op, shape, &left, &right);
+                prop_assert_eq!(&result, &computed);
+                let converted = space.apply(&result, |space, it| space.convert(shape, Shape::INT, it));
+                prop_assert_eq!(space.convert_values(shape, Shape::INT, &result), converted);
+                operands.extend((is_kept && operands.len() < 10).then_some(result));
+            }
+        }
+
+        #[test]
+        fn parts_of_a_word_hold_what_was_last_stored(
+            steps in prop::collection::vec((0i64..4, 0i64..3, prop::option::weighted(0.2, 0u32..3)), 60),
+        ) {
+            let (mut space, ranks) = (Space::new(FEWEST_LANES), Ranks::all(FEWEST_LANES as u32));
+            let word = space.memory.allocate(ObjectKind::Static, 8, Scalar::unknown(space.doubts.unset)).address();
+            let place = |part: i64| Scalar::address(word + 2 * part as u64);
+            let mut expected = [[None; FEWEST_LANES]; 4];
+            for (part, step, alone) in steps {
+                let numbers = Value::from_fn(FEWEST_LANES, |lane| Scalar::int(lane as i64 * step));
+                let numbers = space.unique(numbers);
+                if let Some(rank) = alone {
+                    space.store_one(WorldRank(rank), place(part).bits, 2, Scalar::int(7));
+                    expected[part as usize][rank as usize] = Some(7);
+                } else {
+                    expected[part as usize] = std::array::from_fn(|lane| Some(lane as i64 * step));
+                    space.store(&ranks, &place(part).into(), 2, numbers);
+                }
+                for (part, expected) in (0..).zip(expected) {
+                    let loaded = space.load_shaped(&ranks, &place(part).into(), Shape::Int { bytes: 2, signed: true });
+                    prop_assert_eq!(std::array::from_fn(|lane| loaded.at(lane).number().ok()), expected);
+                }
             }
         }
     }
@@ -168,6 +300,6 @@ mod tests {
             let is_it = space.binary_values(BinaryOp::Equal, Shape::INT, &Value::int(turn as i64 + 1), &next);
             assert_eq!((is_it.cost(), is_it.at(turn)), (2, Scalar::int(1)));
         }
-        assert!(space.meter.work < 10 * ranks as u64, "{}", space.meter.work);
+        assert!(space.meter.work < 12 * ranks as u64, "{}", space.meter.work);
     }
 }

@@ -14,6 +14,8 @@ mod invariant;
 mod objects;
 mod vague;
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 
 pub use affine::Split;
@@ -21,14 +23,14 @@ pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
 pub use content::WordTree;
-pub use invariant::LaneOperation;
 pub use objects::{Births, Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
 use super::values::{DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Word, byte_mask};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
-use invariant::Invariants;
+use invariant::{Invariants, LaneOperation};
+use objects::Moment;
 
 type SpoiltRange = (ObjectId, std::ops::Range<u64>, WorldRank, Overwrite);
 type Smear = (Target, Offsets, u64, u32, Overwrite);
@@ -51,11 +53,11 @@ pub struct Space {
     pub narrowed_loads: u64,
     /// Set once a block that has a view is read or written itself.
     pub has_accessed_raw_block: bool,
-    /// What reads through unknown pointers found, with the target's stamp at the time.
-    scans: FxHashMap<(Target, Offsets, u64), (u64, Option<DoubtId>)>,
-    /// The last write through an unknown pointer, with the target's stamp after it.
-    smears: FxHashMap<Smear, (u64, Ranks)>,
-    /// Likewise for known ranges, by their first rank, with the doubt that was written.
+    /// What reads through unknown pointers found, and when.
+    scans: FxHashMap<(Target, Offsets, u64), (Moment, Option<DoubtId>)>,
+    /// The last write through an unknown pointer, with the moment after it.
+    smears: FxHashMap<Smear, (Moment, Ranks)>,
+    /// Likewise for known ranges, by their first rank, with the object's stamp and the doubt that was written.
     spoilt: FxHashMap<SpoiltRange, (u64, DoubtId, Ranks)>,
     /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
     shared_handles: FxHashMap<u64, DoubtId>,
@@ -87,6 +89,13 @@ impl Meter {
         self.work += 2 + lanes as u64 / 4;
         self.lanes += lanes as u64;
         self.effort += (1 + lanes as u64 / 8).min(64);
+    }
+
+    /// For lanes that are computed in a loop of their own.
+    #[inline]
+    pub fn spend_on_kernel(&mut self, lanes: usize) {
+        self.spend_on_lanes(lanes);
+        self.work -= lanes as u64 / 4 - lanes as u64 / 16;
     }
 }
 
@@ -134,15 +143,22 @@ impl Space {
 
     /// From now on, it is unknown whether two copies of the handle are equal.
     pub fn share_handle(&mut self, handle: i64, why: DoubtId) {
-        self.shared_handles.entry(handle as u64).or_insert(why);
+        if let Entry::Vacant(entry) = self.shared_handles.entry(handle as u64) {
+            entry.insert(why);
+            self.invariants.forget_results();
+        }
+    }
+
+    pub fn shared_handles(&self) -> usize {
+        self.shared_handles.len()
     }
 
     /// Goes back, or on, to a copy of the memory.
     pub fn restore(&mut self, mut memory: Memory) {
         memory.clock = memory.clock.max(self.memory.clock);
         self.memory = memory;
-        self.scans.clear();
-        self.smears.clear();
+        self.scans.retain(|_, known| known.0.is_lasting());
+        self.smears.retain(|_, known| known.0.is_lasting());
         self.spoilt.clear();
     }
 
@@ -220,7 +236,20 @@ impl Space {
     }
 
     pub fn load_shaped(&mut self, ranks: &Ranks, address: &Value, shape: Shape) -> Value {
-        self.load(ranks, address, shape.bytes()).map(|raw| self.doubts.loaded(raw, shape))
+        if shape.is_floating()
+            && let Value::Same(address) = address
+            && let Some(why) = address.doubt().and_then(|pointer| self.number_in_data(pointer))
+        {
+            return Value::unknown(why);
+        }
+        match self.load(ranks, address, shape.bytes()) {
+            Value::Same(raw) => self.doubts.loaded(raw, shape).into(),
+            raw if shape.bytes() == 8 && raw.doubt().is_none() => raw,
+            raw => self.remembering(LaneOperation::Load(shape), [&raw; 2], |space| {
+                let quick = raw.wrapped(shape).inspect(|_| space.meter.spend_on_kernel(raw.cost()));
+                quick.unwrap_or_else(|| space.apply(&raw, |space, raw| space.doubts.loaded(raw, shape)))
+            }),
+        }
     }
 
     fn load_vaguely(&mut self, address: Scalar, size: u8) -> Scalar {
@@ -240,8 +269,14 @@ impl Space {
             Some(word) if size == 8 => word.read(ranks),
             Some(word) => {
                 let words = word.read(ranks);
-                let extract = |space: &mut Space| words.map(|word| space.doubts.extract(word, within, size));
-                self.remembering(&words, LaneOperation::Extract(within, size), extract)
+                if let Value::Same(word) = words {
+                    return self.doubts.extract(word, within, size).into();
+                }
+                self.remembering(LaneOperation::Extract(within, size), [&words; 2], |space| {
+                    space.meter.spend_on_kernel(words.cost());
+                    let quick = (!space.doubts.is_affine(words.at(0))).then(|| words.known_bytes(within, size));
+                    quick.flatten().unwrap_or_else(|| words.map(|word| space.doubts.extract(word, within, size)))
+                })
             }
             None => Value::unknown(self.doubts.undefined),
         }
@@ -314,16 +349,21 @@ impl Space {
             }
             return;
         }
-        let Some(word) = self.memory.content_mut(object).and_then(|it| it.word_mut((offset >> 3) as u64)) else {
-            return;
-        };
-        if size == 8 {
-            word.write(ranks, self.world, value);
-        } else {
-            let merged = word.read(ranks).zip(value, |old, new| self.doubts.insert(old, within, size, new));
-            word.write(ranks, self.world, &merged);
+        let (index, mut merged) = ((offset >> 3) as u64, None);
+        if size < 8
+            && let Some(old) = self.memory[object].content.word(index).map(|word| word.read(ranks))
+        {
+            merged = Some(self.remembering(LaneOperation::Insert(within, size), [&old, value], |space| {
+                if let Some(lanes) = [old.cost(), value.cost()].into_iter().max().filter(|&lanes| lanes > 1) {
+                    space.meter.spend_on_lanes(lanes);
+                }
+                old.zip(value, |old, new| space.doubts.insert(old, within, size, new))
+            }));
         }
-        if matches!(value, Value::Each(_)) {
+        let value = merged.as_ref().unwrap_or(value);
+        let Some(word) = self.memory.content_mut(object).and_then(|it| it.word_mut(index)) else { return };
+        word.write(ranks, self.world, value);
+        if matches!(value, Value::Each(_)) && ranks.len() < self.world {
             self.meter.spend_on_lanes(Word::cost_of_write(ranks, self.world, value));
         }
     }

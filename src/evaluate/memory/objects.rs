@@ -6,6 +6,8 @@
 //! One that is freed on a path, while others may still have it, is only marked so. The path's next allocation of its
 //! class and size takes its identity, so that a structure which is torn down and built again stays known after a join.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -62,6 +64,20 @@ struct HeapClass {
     stamp: u64,
     /// Members that some path has marked as freed, oldest first, each with its owners.
     marked: Vec<(ObjectId, Ranks)>,
+}
+
+/// An object of this many bytes holds data rather than a table.
+const LARGE_OBJECT: u64 = 1 << 16;
+
+/// A target at some time: the clock at its last change, and its content and size if it is one large object.
+#[derive(Clone)]
+pub(super) struct Moment(pub u64, Option<(WordTree, u64)>);
+
+impl Moment {
+    /// Whether it can be compared with any state of the memory, even one that has not come from it.
+    pub fn is_lasting(&self) -> bool {
+        self.1.is_some()
+    }
 }
 
 /// The contents of the objects that a path has changed.
@@ -283,12 +299,29 @@ impl Memory {
     }
 
     /// The clock at the target's last change.
-    pub(super) fn stamp(&self, target: Target) -> u64 {
+    fn stamp(&self, target: Target) -> u64 {
         match target {
             Target::Object(id) => self[id].stamp,
             Target::Class(class) => self.classes.get(class.0 as usize).map_or(0, |it| it.stamp),
             Target::Outside => 0,
         }
+    }
+
+    /// The object, if the target is a single large one whose size is known.
+    pub(super) fn large(&self, target: Target) -> Option<&Object> {
+        let Target::Object(id) = target else { return None };
+        Some(&self[id]).filter(|object| (LARGE_OBJECT..LARGEST_OBJECT).contains(&object.bytes))
+    }
+
+    pub(super) fn moment(&self, target: Target) -> Moment {
+        Moment(self.stamp(target), self.large(target).map(|object| (object.content.clone(), object.bytes)))
+    }
+
+    /// The ranges of bytes that may have changed since that moment. `None` if any may have.
+    pub(super) fn changes_since(&self, target: Target, moment: &Moment) -> Option<Vec<Range<u64>>> {
+        let Some((content, bytes)) = &moment.1 else { return (self.stamp(target) == moment.0).then(Vec::new) };
+        let words = self.large(target).filter(|it| it.bytes == *bytes && !it.has_view)?.content.differences(content);
+        Some(words.into_iter().map(|words| 8 * words.start..8 * words.end).collect())
     }
 
     /// `None` if the program cannot write there.

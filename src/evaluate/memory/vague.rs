@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Space;
 use crate::evaluate::values::{
-    DoubtId, Doubts, LARGEST_OBJECT, MOST_CHOICES, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word, byte_mask,
+    DoubtId, Doubts, LARGEST_OBJECT, MOST_CHOICES, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word,
+    WordIdentity, byte_mask,
 };
 use crate::traffic::Ranks;
 
@@ -18,6 +19,8 @@ const MOST_ELEMENTS: u64 = 1 << 14;
 /// The ranges of bytes whose spoiling is remembered: their least length, and their greatest number.
 const SHORTEST_REMEMBERED: u64 = 64;
 const MOST_REMEMBERED: usize = 1 << 20;
+/// In a range of this many bytes, what some ranks may write to [lost](Word::lost) words is noted for all.
+const SHORTEST_SHARED: u64 = 4096;
 
 /// Whether what was there before may still be there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,6 +30,21 @@ pub enum Overwrite {
     /// Likewise, but a word that is unknown already keeps its reasons. Otherwise each loop over a program's fields
     /// would rewrite them all, just to add itself to their doubts.
     Lightly,
+}
+
+/// One change to many ranges of bytes. Words that were one and the same before it are so afterwards.
+pub(super) struct Rewriting<'r> {
+    ranks: &'r Ranks,
+    /// Whether the change only allows more, so that it may be made for other ranks too.
+    only_widens: bool,
+    /// By the word, and the offset and size of the part that is changed.
+    done: FxHashMap<(WordIdentity, u8, u8), Option<Word>>,
+}
+
+impl Rewriting<'_> {
+    pub fn by(ranks: &Ranks) -> Rewriting<'_> {
+        Rewriting { ranks, only_widens: false, done: FxHashMap::default() }
+    }
 }
 
 impl Offsets {
@@ -43,13 +61,35 @@ impl Offsets {
         self.stride > self.slack.saturating_add(size)
     }
 
-    fn touches_word(self, size: u64, word: u64) -> bool {
-        let position = || (8 * word as i64).wrapping_sub(self.first).rem_euclid(self.stride as i64) as u64;
-        !self.has_gaps(size) || position() < self.slack + size || position() + 8 > self.stride
+    fn touches_words(self, size: u64, words: &Range<u64>) -> bool {
+        let position = || (8 * words.start as i64).wrapping_sub(self.first).rem_euclid(self.stride as i64) as u64;
+        !self.has_gaps(size)
+            || position() < self.slack + size
+            || position() + 8 * (words.end - words.start) > self.stride
     }
 }
 
+/// The parts of the bytes that lie in those ranges, or all of them.
+fn clipped(bytes: Range<u64>, ranges: Option<&[Range<u64>]>) -> Vec<Range<u64>> {
+    let clip = |range: &Range<u64>| range.start.max(bytes.start)..range.end.min(bytes.end);
+    ranges.unwrap_or(std::slice::from_ref(&bytes)).iter().map(clip).filter(|range| !range.is_empty()).collect()
+}
+
 impl Space {
+    /// The doubt of a floating-point number at an unknown pointer into large objects. What those hold is not looked at.
+    pub(super) fn number_in_data(&mut self, pointer: DoubtId) -> Option<DoubtId> {
+        let targets = self.doubts.targets(pointer);
+        (!targets.is_empty() && targets.iter().all(|it| it.1.count > 1 && self.memory.large(it.0).is_some())).then(
+            || {
+                for object in self.objects_behind(&Value::unknown(pointer)) {
+                    self.note_access(object);
+                }
+                let number = self.doubts.number(pointer);
+                self.doubts.private(number)
+            },
+        )
+    }
+
     /// The doubt of whatever lies in the `size` bytes at the pointer, or from the pointer on.
     pub fn found_at(&mut self, pointer: Scalar, size: Option<u64>) -> DoubtId {
         let pointer = self.doubts.blur(pointer, pointer.doubt().unwrap_or(self.doubts.undefined));
@@ -79,29 +119,36 @@ impl Space {
     }
 
     pub fn scan(&mut self, target: Target, reach: Offsets, size: u64) -> Option<DoubtId> {
-        let stamp = self.memory.stamp(target);
         self.meter.spend(2);
-        if let Some(&(_, found)) = self.scans.get(&(target, reach, size)).filter(|known| known.0 == stamp) {
-            return found;
+        let known = self.scans.get(&(target, reach, size));
+        let changes = known.and_then(|known| self.memory.changes_since(target, &known.0));
+        // What a large object held before stays among the findings, so that only its changes are read.
+        let earlier = known.filter(|_| changes.is_some()).and_then(|known| known.1);
+        if changes.as_ref().is_some_and(Vec::is_empty) {
+            return earlier;
         }
-        let (mut tags, mut addresses) = (FxHashSet::default(), FxHashSet::default());
+        let (mut tags, mut addresses) = (FxHashSet::from_iter(earlier), FxHashSet::default());
         let mut visited = 0;
         for id in self.memory.members(target) {
             self.note_access(id);
-            let bytes = reach.extent(size, self.memory[id].bytes);
-            self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
-                visited += 4;
-                if run.end - run.start > 1 || reach.touches_word(size, run.start) {
-                    word.each_stored(|scalar| {
+            for bytes in clipped(reach.extent(size, self.memory[id].bytes), changes.as_deref()) {
+                self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
+                    visited += 3;
+                    let mut note = |scalar: Scalar| {
                         visited += 1;
                         match scalar.doubt() {
                             Some(doubt) => _ = tags.insert(doubt),
                             None if scalar.is_address() => _ = addresses.insert(scalar.bits),
                             None => {}
                         }
-                    });
-                }
-            });
+                    };
+                    match word {
+                        _ if !reach.touches_words(size, &run) => {}
+                        Word::Each(all) if all.common_tag().is_some() && !all[0].is_address() => note(all[0]),
+                        _ => word.each_stored(note),
+                    }
+                });
+            }
         }
         self.meter.spend(visited / 4);
         let mut tags: Vec<DoubtId> = tags.into_iter().collect();
@@ -114,7 +161,7 @@ impl Space {
             let pointing = self.doubts.pointing(self.doubts.undefined, targets.collect());
             self.doubts.mix_into(&mut found, pointing);
         }
-        self.scans.insert((target, reach, size), (stamp, found));
+        self.scans.insert((target, reach, size), (self.memory.moment(target), found));
         found
     }
 
@@ -131,34 +178,42 @@ impl Space {
         }
         for &(target, reach) in targets.iter() {
             self.meter.spend(2);
+            let is_data = reach.count > 1 && self.memory.large(target).is_some();
+            let overwrite = if is_data { Overwrite::Lightly } else { overwrite };
             let written = if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) };
             let key = (target, reach, size, written, overwrite);
-            let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| it.0);
-            if done == Some(self.memory.stamp(target)) {
+            let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| &it.0);
+            let changes = done.and_then(|done| self.memory.changes_since(target, done));
+            if changes.as_ref().is_some_and(Vec::is_empty) {
                 continue;
             }
+            let done = done.filter(|done| !done.is_lasting()).map(|done| done.0);
             let mut members = self.memory.members(target);
             self.meter.spend(members.len() as u64 / 4);
             members.retain(|&id| done.is_none_or(|done| self.memory[id].stamp > done));
             for id in members {
-                self.smear_object(ranks, id, reach, size, why, overwrite);
+                let extent = reach.extent(size, self.memory[id].bytes);
+                let only_widens = overwrite != Overwrite::Surely && extent.end >= extent.start + SHORTEST_SHARED;
+                let rewriting = &mut Rewriting { only_widens, ..Rewriting::by(ranks) };
+                for bytes in clipped(extent, changes.as_deref()) {
+                    self.smear_object(rewriting, (id, bytes), reach, size, why, overwrite);
+                }
             }
-            self.smears.insert(key, (self.memory.stamp(target), ranks.clone()));
+            self.smears.insert(key, (self.memory.moment(target), ranks.clone()));
         }
     }
 
     fn smear_object(
         &mut self,
-        ranks: &Ranks,
-        id: ObjectId,
+        rewriting: &mut Rewriting,
+        (id, bytes): (ObjectId, Range<u64>),
         reach: Offsets,
         size: u64,
         why: DoubtId,
         overwrite: Overwrite,
     ) {
-        let bytes = reach.extent(size, self.memory[id].bytes);
         if !reach.has_gaps(size) {
-            return self.spoil(ranks, id, bytes, why, overwrite);
+            return self.spoil(rewriting, id, bytes, why, overwrite);
         }
         // Where whole stretches are unknown already, the gaps between the fields need no care.
         let is_short = self.memory[id].bytes / reach.stride <= MOST_CHOICES as u64;
@@ -175,13 +230,13 @@ impl Space {
         });
         for (stretch, is_lost) in stretches {
             if is_lost || stretch.end.saturating_sub(stretch.start) / reach.stride > MOST_ELEMENTS {
-                self.spoil(ranks, id, stretch, why, overwrite);
+                self.spoil(rewriting, id, stretch, why, overwrite);
                 continue;
             }
             let first = stretch.start as i64 - (stretch.start as i64 - reach.first).rem_euclid(reach.stride as i64);
             for start in (first..stretch.end as i64).step_by(reach.stride as usize) {
                 let end = (start.saturating_add_unsigned(reach.slack + size).max(0) as u64).min(stretch.end);
-                self.spoil(ranks, id, start.max(stretch.start as i64) as u64..end, why, overwrite);
+                self.spoil(rewriting, id, start.max(stretch.start as i64) as u64..end, why, overwrite);
             }
         }
     }
@@ -189,24 +244,31 @@ impl Space {
     /// Spoils the bytes, unless that has been done since the object last changed, as it has for a buffer of each time step.
     fn spoil_again(&mut self, ranks: &Ranks, id: ObjectId, bytes: Range<u64>, why: DoubtId, overwrite: Overwrite) {
         if bytes.end.saturating_sub(bytes.start) < SHORTEST_REMEMBERED || self.spoilt.len() >= MOST_REMEMBERED {
-            return self.spoil(ranks, id, bytes, why, overwrite);
+            return self.spoil(&mut Rewriting::by(ranks), id, bytes, why, overwrite);
         }
         self.meter.spend(4);
         let (key, stamp) = ((id, bytes.clone(), ranks[0], overwrite), self.memory[id].stamp);
         if !self.spoilt.get(&key).is_some_and(|done| (done.0, done.1) == (stamp, why) && done.2 == *ranks) {
-            self.spoil(ranks, id, bytes, why, overwrite);
+            self.spoil(&mut Rewriting::by(ranks), id, bytes, why, overwrite);
             self.spoilt.insert(key, (self.memory[id].stamp, why, ranks.clone()));
         }
     }
 
     /// Makes those bytes of an object unknown.
-    fn spoil(&mut self, ranks: &Ranks, id: ObjectId, bytes: Range<u64>, why: DoubtId, overwrite: Overwrite) {
+    fn spoil(
+        &mut self,
+        rewriting: &mut Rewriting,
+        id: ObjectId,
+        bytes: Range<u64>,
+        why: DoubtId,
+        overwrite: Overwrite,
+    ) {
         // The padding of an object's last word is never read, and spoiling it too keeps runs whole.
         let end = if bytes.end >= self.memory[id].bytes { self.memory[id].content.capacity() * 8 } else { bytes.end };
         if bytes.is_empty() {
             return;
         }
-        self.rewrite(ranks, id, bytes.start..end, |doubts, old, offset, size| {
+        self.rewrite(rewriting, id, bytes.start..end, |doubts, old, offset, size| {
             let is_hit = old.is_address() || old.tag().unknown_bytes() & byte_mask(offset, size) != 0;
             let is_lost = overwrite == Overwrite::Lightly && old.tag().unknown_bytes() == 0xFF;
             if is_lost && old.doubt().is_some_and(|old| doubts.covers(old, why)) {
@@ -220,7 +282,7 @@ impl Space {
     /// Replaces each word in the range by what `change` makes of it, given the offset and size of the part in range.
     pub(super) fn rewrite(
         &mut self,
-        ranks: &Ranks,
+        Rewriting { ranks, only_widens, done }: &mut Rewriting,
         id: ObjectId,
         bytes: Range<u64>,
         mut change: impl FnMut(&mut Doubts, Scalar, u8, u8) -> Scalar,
@@ -233,12 +295,22 @@ impl Space {
             let words = piece.start / 8..piece.end.div_ceil(8);
             let mut replacement = |word: &Word| {
                 self.meter.spend(3);
-                let old = word.read(ranks);
-                if ranks.len() > 1 && (ranks.len() < self.world || !matches!(word, Word::Same(_))) {
-                    self.meter.spend_on_lanes(4 * word.cost_of_change(ranks, self.world, &old));
+                let for_all = match *word {
+                    Word::Same(old) if ranks.len() == self.world => Some(old),
+                    _ => word.lost(self.world).filter(|_| *only_widens),
+                };
+                if let Some(old) = for_all {
+                    return Some(change(&mut self.doubts, old, offset, size)).filter(|&new| new != old).map(Word::Same);
                 }
-                let new = old.map(|old| change(&mut self.doubts, old, offset, size));
-                (new != old).then(|| word.with(ranks, self.world, &new))
+                let replace = || {
+                    let old = word.read(ranks);
+                    if ranks.len() > 1 {
+                        self.meter.spend_on_lanes(4 * word.cost_of_change(ranks, self.world, &old));
+                    }
+                    let new = old.map(|old| change(&mut self.doubts, old, offset, size));
+                    (new != old).then(|| word.with(ranks, self.world, &new))
+                };
+                done.entry((WordIdentity(word.clone()), offset, size)).or_insert_with(replace).clone()
             };
             let content = &self.memory[id].content;
             if words.end - words.start == 1 {

@@ -64,6 +64,12 @@ impl Family {
         run.cohort_ranks(ranks).unwrap_or_else(|| self.rank.read(ranks))
     }
 
+    pub fn sizes(&self, run: &Execution, ranks: &Ranks) -> Value {
+        self.property(ranks, Scalar::unknown(run.space.doubts.undefined), |it| {
+            Scalar::int(run.ranks_in(it.members.len()))
+        })
+    }
+
     pub fn is_inter(&self) -> bool {
         self.communicators.first().is_some_and(|first| first.0.remote.is_some())
     }

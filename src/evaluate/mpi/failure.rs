@@ -14,7 +14,7 @@ use super::signature::Signature;
 use super::{Mpi, Sequel};
 use crate::evaluate::code::{Fate, Survey};
 use crate::evaluate::execution::Invocation;
-use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, Value, union};
+use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, union};
 use crate::ir::FunctionId;
 use crate::mpi::{self, CollectiveOp, Form, Kind, ParameterAccess, Quantity, Role, SendMode, Trait};
 use crate::traffic::Ranks;
@@ -181,6 +181,9 @@ impl Mpi<'_, '_> {
                 self.spoil_outputs(it, signature, why);
             }
             let late = std::mem::take(&mut self.errors.failing);
+            if late.is_empty() && verdict == Validity::Valid {
+                continue;
+            }
             let late = (!late.is_empty()).then(|| union(&late));
             let is_failing = |lane| {
                 verdict != Validity::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
@@ -266,26 +269,33 @@ impl Mpi<'_, '_> {
             _ => Validity::Valid,
         };
         let is_returned = self.errors.policy == ErrorPolicy::Returns;
-        let judge = |mpi: &mut Self, lane: usize, family: Option<&Family>| {
+        let judge = |mpi: &mut Self, lane: usize, family: Option<&Family>, positions: &[usize], common: Validity| {
             let case = RankCall { it, signature, lane, family };
-            let each = (0..call.parameters.len()).map(|position| mpi.verdict(&case, position));
+            let each = positions.iter().map(|&position| mpi.verdict(&case, position));
             let worst = each.chain([common]).max_by_key(Validity::gravity).unwrap_or(common);
             if is_returned || worst == Validity::Suspect { worst } else { Validity::Valid }
         };
         let families = self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator));
-        // Only in a collective does a rank's own number bear on what it may pass.
+        let (mut positions, mut common) = (Vec::from_iter(0..call.parameters.len()), common);
+        let (same, varying): (Vec<_>, Vec<_>) = positions.iter().partition(|&&at| it.argument(at).cost() == 1);
+        let envelope =
+            [Role::Destination, Role::Source, Role::SendTag, Role::ReceiveTag].map(|it| signature.position(it));
+        // Only in a collective does a rank's own number bear on what it may pass, and no peer or tag bears on the rest.
         if let [(family, _)] = &families[..]
-            && call.kind.is_local()
-            && it.arguments.iter().all(|argument| matches!(argument, Value::Same(_)))
+            && !matches!(call.kind, Kind::Collective(..))
+            && varying.iter().all(|&position| envelope.contains(&Some(position)))
             && family.as_ref().ok().is_none_or(|family| family.split(it.ranks()).iter().any(|it| it.1.is_whole()))
         {
-            return vec![(judge(self, 0, family.as_deref().ok()), Subgroup::whole(it.ranks()))];
+            (common, positions) = (judge(self, 0, family.as_deref().ok(), &same, common), varying);
+            if positions.is_empty() {
+                return vec![(common, Subgroup::whole(it.ranks()))];
+            }
         }
-        self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
+        self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * positions.len());
         let mut verdicts = vec![Validity::Valid; it.ranks().len()];
         for (family, part) in families {
             for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
-                verdicts[lane] = judge(self, lane, family.as_deref().ok());
+                verdicts[lane] = judge(self, lane, family.as_deref().ok(), &positions, common);
             }
         }
         Subgroup::by_lane(it.ranks(), |lane| verdicts[lane])

@@ -245,7 +245,7 @@ impl Mpi<'_, '_> {
         let (ranks, undefined) = (it.ranks(), Scalar::unknown(self.run.space.doubts.undefined));
         let answer = match signature.name() {
             "Comm_rank" => family.own_ranks(self.run, ranks),
-            "Comm_size" => family.property(ranks, undefined, |it| Scalar::int(self.run.ranks_in(it.members.len()))),
+            "Comm_size" => family.sizes(self.run, ranks),
             "Comm_remote_size" => family.property(ranks, undefined, |it| Scalar::int(it.peers().len() as i64)),
             "Comm_test_inter" => family.property(ranks, undefined, |it| Scalar::int(it.remote.is_some().into())),
             "Topo_test" => family.property(ranks, undefined, |it| {

@@ -37,7 +37,7 @@ use super::code::{Code, Survey};
 use super::execution::{Execution, Group, Invocation, Lessons};
 use super::memory::Space;
 use super::schedule::Scheduler;
-use super::values::{DoubtId, ObjectId};
+use super::values::{DoubtId, ObjectId, Scalar, Value};
 use crate::ir::FunctionId;
 use crate::mpi;
 use crate::traffic::{Ranks, WorldRank};
@@ -189,6 +189,20 @@ impl MpiState {
             mpi.call(&it, &signature);
         }
         mpi.sequels
+    }
+
+    /// The answer, if the call asks for a rank or a size in a communicator that all these ranks are in. It never changes.
+    pub fn rank_or_size(
+        &mut self,
+        run: &mut Execution,
+        ranks: &Ranks,
+        call: &mpi::MpiFunction,
+        communicator: Scalar,
+    ) -> Option<Value> {
+        let is_rank = ["MPI_Comm_size", "MPI_Comm_rank"].iter().position(|&name| name == call.name)? == 1;
+        let family = self.registry.family_of(run, communicator).ok()?;
+        let sizes = family.sizes(run, ranks);
+        sizes.is_plain().then(|| if is_rank { family.own_ranks(run, ranks) } else { sizes })
     }
 
     /// Completes the call in the order that starts with that request.

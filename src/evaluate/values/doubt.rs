@@ -16,6 +16,12 @@ type Interner<T> = IndexSet<T, FxBuildHasher>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DoubtId(pub u32);
 
+impl DoubtId {
+    pub fn has_drift(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReasonId(u32);
 

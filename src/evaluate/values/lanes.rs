@@ -6,6 +6,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use super::list::List;
 use super::value::{Scalar, Value};
 
 /// Exceptions are kept as such while at most one lane in this many has one.
@@ -23,7 +24,7 @@ pub struct Lanes(Storage);
 
 #[derive(Clone, Debug)]
 enum Storage {
-    Listed(Rc<[Scalar]>),
+    Listed(Rc<List>),
     Sparse(Rc<SparseLanes>),
 }
 
@@ -34,14 +35,30 @@ struct SparseLanes {
     /// In the order of their lanes. None is the usual one.
     others: Vec<(u32, Scalar)>,
     /// Made when it is first asked for.
-    listed: OnceCell<Rc<[Scalar]>>,
+    listed: OnceCell<Rc<List>>,
 }
 
-fn listed(count: usize, usual: Scalar, others: &[(u32, Scalar)]) -> Rc<[Scalar]> {
-    let mut all: Rc<[Scalar]> = std::iter::repeat_n(usual, count).collect();
-    let lanes = Rc::make_mut(&mut all);
+fn listed(count: usize, usual: Scalar, others: &[(u32, Scalar)]) -> Rc<List> {
+    let mut all = List::new(std::iter::repeat_n(usual, count));
+    let lanes = List::change(&mut all);
     others.iter().for_each(|&(lane, scalar)| lanes[lane as usize] = scalar);
     all
+}
+
+/// The usual scalar and the lanes that hold another, if those are few.
+fn few_exceptions(lanes: &[Scalar]) -> Option<(Scalar, Vec<(u32, Scalar)>)> {
+    let [first, middle, last] = [0, lanes.len() / 2, lanes.len() - 1].map(|lane| lanes[lane]);
+    let (usual, mut others) = (if first == middle { first } else { last }, Vec::new());
+    // A few samples spare most values the search.
+    if lanes.len() >= 8 * LANES_PER_EXCEPTION
+        && (1..8).filter(|eighth| lanes[lanes.len() * eighth / 8] != usual).count() > 2
+    {
+        return None;
+    }
+    for (lane, &scalar) in (0..).zip(lanes).filter(|it| *it.1 != usual) {
+        are_few(others.len() + 1, lanes.len()).then(|| others.push((lane, scalar)))?;
+    }
+    Some((usual, others))
 }
 
 impl Lanes {
@@ -56,11 +73,17 @@ impl Lanes {
     }
 
     #[inline]
-    pub fn all(&self) -> &Rc<[Scalar]> {
+    pub fn all(&self) -> &Rc<List> {
         match &self.0 {
             Storage::Listed(all) => all,
             Storage::Sparse(it) => it.listed.get_or_init(|| listed(it.count, it.usual, &it.others)),
         }
+    }
+
+    /// `None` if they are kept as exceptions.
+    #[inline]
+    pub fn list(&self) -> Option<&Rc<List>> {
+        if let Storage::Listed(all) = &self.0 { Some(all) } else { None }
     }
 
     fn count(&self) -> usize {
@@ -106,22 +129,15 @@ impl PartialEq for Lanes {
 
 impl Value {
     /// Keeps a single scalar if all lanes agree.
-    pub fn of_lanes(lanes: Rc<[Scalar]>) -> Value {
-        let [first, middle, last] = [0, lanes.len() / 2, lanes.len() - 1].map(|lane| lanes[lane]);
-        let (usual, mut others) = (if first == middle { first } else { last }, Vec::new());
-        // A few samples spare most values the search.
-        if lanes.len() >= 8 * LANES_PER_EXCEPTION
-            && (1..8).filter(|eighth| lanes[lanes.len() * eighth / 8] != usual).count() > 2
-        {
-            return Value::Each(Lanes(Storage::Listed(lanes)));
-        }
-        for (lane, &scalar) in (0..).zip(lanes.iter()).filter(|it| *it.1 != usual) {
-            if !are_few(others.len() + 1, lanes.len()) {
-                return Value::Each(Lanes(Storage::Listed(lanes.clone())));
+    #[inline]
+    pub fn of_list(lanes: Rc<List>) -> Value {
+        match (!lanes.is_varied.get()).then(|| few_exceptions(&lanes)).flatten() {
+            Some((usual, others)) => Value::of_exceptions(lanes.len(), usual, others),
+            None => {
+                lanes.is_varied.set(true);
+                Value::Each(Lanes(Storage::Listed(lanes)))
             }
-            others.push((lane, scalar));
         }
-        Value::of_exceptions(lanes.len(), usual, others)
     }
 
     /// `others` are in the order of their lanes.
@@ -132,7 +148,7 @@ impl Value {
         } else if are_few(others.len(), count) {
             Value::Each(Lanes(Storage::Sparse(Rc::new(SparseLanes { count, usual, others, listed: OnceCell::new() }))))
         } else {
-            Value::of_lanes(listed(count, usual, &others))
+            Value::of_list(listed(count, usual, &others))
         }
     }
 
@@ -150,7 +166,7 @@ impl Value {
         let Some((usual, others)) = self.exceptions() else {
             let mut all = self.stored().to_vec();
             patches.into_iter().for_each(|(lane, scalar)| all[lane as usize] = scalar);
-            return Value::of_lanes(all.into());
+            return Value::of_list(List::new(all));
         };
         patches.extend(others);
         patches.sort_by_key(|patch| patch.0);

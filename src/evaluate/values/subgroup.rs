@@ -5,6 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::lanes::{COPIES_PER_LANE, Variety, are_few};
+use super::list::List;
 use super::value::{Scalar, Value};
 use crate::traffic::{Ranks, WorldRank};
 
@@ -180,7 +181,7 @@ impl Value {
         match (&part.lanes, all.exceptions()) {
             (Selection::All, _) => self.clone(),
             (Selection::Only(lanes), _) => Value::from_fn(lanes.len(), |lane| all.at(lanes[lane] as usize)),
-            (Selection::AllBut(gaps), None) => Value::of_lanes(without(all, gaps).into()),
+            (Selection::AllBut(gaps), None) => Value::of_list(List::new(without(all, gaps))),
             (Selection::AllBut(gaps), Some((usual, others))) => {
                 let kept =
                     |&(lane, scalar): &(u32, Scalar)| Some((lane - gaps.binary_search(&lane).err()? as u32, scalar));

@@ -2,6 +2,7 @@
 
 use super::doubt::DoubtId;
 use super::lanes::{Lanes, Variety};
+use super::list::List;
 use super::target::{ObjectId, Offsets};
 
 /// What is known of eight bytes: which of them are unknown (the low byte, a bit for each), and why (the rest).
@@ -142,7 +143,7 @@ impl Value {
     }
 
     pub fn from_fn(count: usize, mut lane: impl FnMut(usize) -> Scalar) -> Value {
-        if count == 1 { Value::Same(lane(0)) } else { Value::of_lanes((0..count).map(lane).collect()) }
+        if count == 1 { Value::Same(lane(0)) } else { Value::of_list(List::new((0..count).map(lane))) }
     }
 
     #[inline]
@@ -175,6 +176,7 @@ impl Value {
     pub fn doubt(&self) -> Option<DoubtId> {
         match self {
             Value::Same(scalar) => scalar.doubt(),
+            Value::Each(lanes) if let Some(tag) = lanes.list().and_then(|list| list.common_tag()) => tag.doubt(),
             Value::Each(lanes) => Variety::of([self]).lanes().find_map(|lane| lanes.at(lane).doubt()),
         }
     }
@@ -186,7 +188,7 @@ impl Value {
             Value::Each(lanes) if lanes.exceptions().is_some() => {
                 Variety::of([self]).value(&mut |lane| change(lanes.at(lane)))
             }
-            Value::Each(lanes) => Value::of_lanes(lanes.iter().map(|&lane| change(lane)).collect()),
+            Value::Each(lanes) => Value::of_list(List::new(lanes.iter().map(|&lane| change(lane)))),
         }
     }
 
@@ -199,7 +201,7 @@ impl Value {
                 Variety::of([self, other]).value(&mut |lane| combine(left.at(lane), right.at(lane)))
             }
             (Value::Each(left), Value::Each(right)) => {
-                Value::of_lanes(left.iter().zip(right.iter()).map(|(&left, &right)| combine(left, right)).collect())
+                Value::of_list(List::new(left.iter().zip(right.iter()).map(|(&left, &right)| combine(left, right))))
             }
         }
     }

@@ -1,10 +1,12 @@
 //! What all the ranks of the run hold in one word of memory.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::lanes::are_few;
+use super::list::List;
 use super::value::{Scalar, Value};
 use crate::traffic::{Ranks, WorldRank};
 
@@ -14,7 +16,7 @@ use crate::traffic::{Ranks, WorldRank};
 pub enum Word {
     Same(Scalar),
     Few(Rc<Exceptions>),
-    Each(Rc<[Scalar]>),
+    Each(Rc<List>),
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,7 @@ pub struct Exceptions {
 
 /// A word lists its exceptions while fewer than one rank in this many has one.
 const SPARSE: usize = 16;
+const FEWEST_TO_SHARE_LOSSES: usize = 128;
 
 impl Exceptions {
     fn read(&self, ranks: &Ranks) -> Value {
@@ -49,7 +52,8 @@ impl Word {
     pub fn read(&self, ranks: &Ranks) -> Value {
         match self {
             Word::Same(scalar) => Value::Same(*scalar),
-            Word::Each(all) if all.len() == ranks.len() => Value::of_lanes(all.clone()),
+            Word::Each(all) if all.len() == ranks.len() => Value::of_list(all.clone()),
+            Word::Each(all) if ranks.len() > 1 => Value::of_list(List::new(ranks.iter().map(|rank| all[rank.index()]))),
             Word::Few(few) if few.others.len() * SPARSE <= ranks.len() => few.read(ranks),
             _ => Value::from_fn(ranks.len(), |lane| self.at(ranks[lane])),
         }
@@ -92,20 +96,20 @@ impl Word {
                 return;
             }
             *self = if ranks.len() * SPARSE > world {
-                Word::Each(std::iter::repeat_n(usual, world).collect())
+                Word::Each(List::new(std::iter::repeat_n(usual, world)))
             } else {
                 Word::Few(Rc::new(Exceptions { usual, others: FxHashMap::default() }))
             };
         }
         if matches!(self, Word::Few(few) if (few.others.len() + ranks.len()) * SPARSE > world) {
-            *self = Word::Each((0..world as u32).map(|rank| self.at(WorldRank(rank))).collect());
+            *self = Word::Each(List::new((0..world as u32).map(|rank| self.at(WorldRank(rank)))));
         }
         let written = ranks.iter().enumerate().map(|(lane, &rank)| (rank, value.at(lane)));
         match self {
             Word::Same(_) => {}
             Word::Few(few) => Rc::make_mut(few).others.extend(written),
             Word::Each(all) => {
-                let all = Rc::make_mut(all);
+                let all = List::change(all);
                 written.for_each(|(rank, scalar)| all[rank.index()] = scalar);
             }
         }
@@ -132,12 +136,46 @@ impl Word {
     }
 
     /// A quick test that is never true of words that differ.
+    #[inline]
     pub fn is_identical(&self, other: &Word) -> bool {
         match (self, other) {
             (Word::Same(left), Word::Same(right)) => left == right,
             (Word::Few(left), Word::Few(right)) => Rc::ptr_eq(left, right),
             (Word::Each(left), Word::Each(right)) => Rc::ptr_eq(left, right),
             _ => false,
+        }
+    }
+
+    /// The scalar of all ranks, if they know nothing of it. What only some of them may have done to it can then be
+    /// noted for all, which costs less than telling them apart.
+    #[inline]
+    pub fn lost(&self, world: usize) -> Option<Scalar> {
+        match *self {
+            Word::Same(scalar) if world >= FEWEST_TO_SHARE_LOSSES && scalar.tag().unknown_bytes() == 0xFF => {
+                scalar.doubt().filter(|doubt| !doubt.has_drift()).map(|_| scalar)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A word as a key. Two are equal if they are [identical](Word::is_identical).
+pub struct WordIdentity(pub Word);
+
+impl PartialEq for WordIdentity {
+    fn eq(&self, other: &WordIdentity) -> bool {
+        self.0.is_identical(&other.0)
+    }
+}
+
+impl Eq for WordIdentity {}
+
+impl Hash for WordIdentity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match &self.0 {
+            Word::Same(scalar) => scalar.hash(state),
+            Word::Few(few) => Rc::as_ptr(few).hash(state),
+            Word::Each(all) => Rc::as_ptr(all).hash(state),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::traffic::WorldRank;
 const MOST_TAINTS: usize = 48;
 
 /// Messages by their context and tag. `None` stands for any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Channel {
     pub family: Option<FamilyId>,
     pub tag: Option<i32>,

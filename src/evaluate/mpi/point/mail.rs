@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
 use super::channels::{Channel, Channels, MessageEnd};
+use super::races::RaceWatches;
 use crate::evaluate::execution::Lessons;
 use crate::evaluate::memory::Meter;
 use crate::evaluate::mpi::communicator::FamilyId;
@@ -94,36 +93,15 @@ struct Mailbox {
     receives: VecDeque<Pending>,
 }
 
-/// A wildcard receive that was matched with the only sender in sight, or with none a loop that served all in sight.
-#[derive(Clone, Copy, PartialEq)]
-struct RaceWatch {
-    channel: Channel,
-    sender: Option<WorldRank>,
-    instruction: InstructionId,
-}
-
-impl RaceWatch {
-    /// Another message could have come first.
-    fn trip(&self, lessons: &mut Lessons) {
-        match self.sender {
-            Some(_) => lessons.note_race(self.instruction),
-            None => lessons.note_order_matters(self.instruction),
-        }
-    }
-}
-
-/// By receiver. They last until the next barrier.
-type Watches = FxHashMap<WorldRank, Vec<RaceWatch>>;
-
 pub struct Mailboxes {
     boxes: Vec<Mailbox>,
-    watches: Watches,
+    watches: RaceWatches,
     /// The ranks with a receive that was waited for on one path of an unknown branch.
     doubted: Vec<Ranks>,
 }
 
 /// The mailboxes that are not empty.
-pub struct SavedMail(Vec<(usize, Mailbox)>, Watches);
+pub struct SavedMail(Vec<(usize, Mailbox)>, RaceWatches);
 
 /// A rank's first receive from any source that has a message.
 pub struct Wildcard {
@@ -185,12 +163,7 @@ impl Mailboxes {
         lessons: &mut Lessons,
     ) -> bool {
         let channel = letter.channel();
-        if !self.watches.is_empty() {
-            let watches = self.watches.get(&receiver).into_iter().flatten();
-            watches
-                .filter(|watch| watch.sender != Some(letter.sender) && watch.channel.overlaps(channel))
-                .for_each(|watch| watch.trip(lessons));
-        }
+        self.watches.note_message(letter.sender, receiver, channel, lessons);
         let tainted = channels.why_tainted(MessageEnd::Sender, Some(letter.sender), channel);
         if tainted.or_else(|| channels.why_tainted(MessageEnd::Receiver, Some(receiver), channel)).is_some() {
             return false;
@@ -218,21 +191,17 @@ impl Mailboxes {
 
     /// A later message on the channel voids the pass, unless it is from that sender.
     pub fn watch(&mut self, rank: WorldRank, channel: Channel, sender: Option<WorldRank>, instruction: InstructionId) {
-        let (watch, watches) = (RaceWatch { channel, sender, instruction }, self.watches.entry(rank).or_default());
-        if !watches.contains(&watch) {
-            watches.push(watch);
-        }
+        self.watches.add(rank, channel, sender, instruction);
     }
 
     /// All ranks have met in a collective that none left before all had come.
     pub fn note_barrier(&mut self) {
-        self.watches = Watches::default();
+        self.watches = RaceWatches::default();
     }
 
     /// Messages that are not followed may have raced with those that wildcard receives took.
     pub fn look_for_races(&self, channel: Channel, lessons: &mut Lessons) {
-        let watches = self.watches.values().flatten();
-        watches.filter(|watch| watch.channel.overlaps(channel)).for_each(|watch| watch.trip(lessons));
+        self.watches.note_unfollowed(channel, lessons);
     }
 
     pub fn wildcard(&self, rank: WorldRank) -> Option<Wildcard> {

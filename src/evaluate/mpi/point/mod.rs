@@ -5,6 +5,7 @@ mod hint;
 mod mail;
 mod matched;
 mod order;
+mod races;
 mod refill;
 mod request;
 mod serve;
