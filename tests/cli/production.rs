@@ -151,6 +151,10 @@ fn a_new_block_may_or_may_not_have_the_address_of_a_freed_one() {
 fn an_address_that_is_kept_as_a_number_outlives_its_object() {
     let local = "long seen; int probe(int first) { int y; if (first) seen = (long)&y; return seen == (long)&y; }
                  int deeper(void) { return probe(0); }@";
+    let (copied, asked) = ("return !memcpy(&seen, &(int *){&y}, 8)", "return MPI_Get_address(&y, &seen)");
+    let overlaid = "union { int *p; long n; } seen;
+                    int probe(int first) { int y; if (first) return !(seen.p = &y); return seen.n == (long)&y; }
+                    int deeper(void) { return probe(0); }@";
     let blocks =
         "long at[2]; for (int i = 0; i < 2; i++) { char *p = malloc(40); at[i] = (long)p; free(p); malloc(40); }";
     check(
@@ -159,6 +163,9 @@ fn an_address_that_is_kept_as_a_number_outlives_its_object() {
             (&format!("{local} probe(1); count = 1 + deeper();"), "?"),
             (&format!("{local} deeper(); count = 1 + probe(1);"), "2"),
             (&format!("{blocks} count = 1 + (at[1] - at[0] != 0);"), "?"),
+            (&format!("{} probe(1); count = 1 + deeper();", local.replace("seen = (long)&y", copied)), "?"),
+            (&format!("{} probe(1); count = 1 + deeper();", local.replace("seen = (long)&y", asked)), "?"),
+            (&format!("{overlaid} probe(1); count = 1 + deeper();"), "?"),
         ],
     );
 }

@@ -209,10 +209,21 @@ impl CodeCompiler<'_> {
                     }
                     (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value)
                 }
+                to if to.shape() == Some(Shape::Pointer) && self.overlays_integer(place) => {
+                    let number = Formula::Convert(Shape::Pointer, UNSIGNED_LONG, Box::new(value));
+                    (to, Formula::Convert(UNSIGNED_LONG, Shape::Pointer, Box::new(number)))
+                }
                 to => (to, value),
             },
         };
         self.emit(CodeOp::Assign { to, value, named: self.named(place), span });
+    }
+
+    /// Whether the place is a member of a union through which a pointer's bits can be read as an integer.
+    fn overlays_integer(&self, place: PlaceId) -> bool {
+        let PlaceKind::Field { record, .. } = self.program[place].kind else { return false };
+        let record = &self.program.types.records[record];
+        record.is_union && record.fields.iter().any(|it| matches!(self.shape(it.ty), Some(Shape::Int { bytes: 8, .. })))
     }
 
     fn load(&mut self, place: PlaceId, shape: Shape) -> Formula {

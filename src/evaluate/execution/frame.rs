@@ -87,6 +87,8 @@ pub struct LoopRun {
     /// The calls that had communicated by the end of its first turn, and whether it is skipped since none has followed.
     pub communications: u64,
     pub is_quiet: bool,
+    /// Whether it has gone on beyond its allowance, since its counter was at the end.
+    pub has_been_let_out: bool,
     pub fold: Fold,
     pub next_attempt: u64,
     pub observation: Option<Rc<Observation>>,

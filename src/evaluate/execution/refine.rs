@@ -168,7 +168,7 @@ impl Budget {
             lavished: 0,
             credit: 0,
             credited_until: 0,
-            credit_left: if options.effort == Effort::Quick { 0 } else { 2 * essential },
+            credit_left: if options.effort == Effort::Quick { 0 } else { essential / 2 },
             next_check: 0,
             gaps_seen: 0,
             cut_at: None,
@@ -308,7 +308,7 @@ pub fn refine(
             if is_cut {
                 budget.note_cut(work);
                 let is_spent = budget.has_peers && !was_lavish && budget.optional < work;
-                if is_spent || best.is_some() && budget.spent > 2 * essential {
+                if is_spent || best.is_some() && budget.spent + work > 2 * essential {
                     break;
                 }
             } else {

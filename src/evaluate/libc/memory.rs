@@ -34,10 +34,10 @@ pub fn primitive(name: &str) -> Option<Primitive> {
         },
         "free" => |run, it| run.free(it.ranks(), &it.argument(0)),
         "memcpy" | "memmove" => |run, it| {
-            run.space.copy(it.ranks(), &it.argument(0), &it.argument(1), &it.argument(2));
+            copy(run, it, &it.argument(0), &it.argument(1));
             give_first_argument(run, it);
         },
-        "bcopy" => |run, it| run.space.copy(it.ranks(), &it.argument(1), &it.argument(0), &it.argument(2)),
+        "bcopy" => |run, it| copy(run, it, &it.argument(1), &it.argument(0)),
         "memset" => |run, it| {
             run.space.fill(it.ranks(), &it.argument(0), &it.argument(1), &it.argument(2));
             give_first_argument(run, it);
@@ -49,6 +49,15 @@ pub fn primitive(name: &str) -> Option<Primitive> {
         "expect" => |run, it| run.set_result(it, it.argument(0), Some(Shape::LONG)),
         _ => return None,
     })
+}
+
+fn copy(run: &mut Execution, it: &Invocation, to: &Value, from: &Value) {
+    run.space.copy(it.ranks(), to, from, &it.argument(2));
+    // This is how a program takes a pointer's bits without a cast.
+    if it.argument(2) == Value::int(8) && from.doubt().is_none() && !run.program.sources.is_system(it.call.span) {
+        let copied = run.space.load(it.ranks(), from, 8);
+        run.space.take_as_numbers(&copied);
+    }
 }
 
 /// The size at that position, or one that no allocation gets if the alignment is not a power of two from `least` up.

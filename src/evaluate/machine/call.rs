@@ -85,6 +85,18 @@ impl Machine<'_> {
         })
     }
 
+    /// Whether the group runs the library's code for a sort that has been asked for.
+    pub fn is_in_asked_sort(&self, group: &Group) -> bool {
+        let frames = &self.run.frames;
+        let is_library = |&(frame, _): &(ActivationId, _)| {
+            frames[frame].function.is_some_and(|it| self.run.program.sources.is_system(self.run.program[it].span))
+        };
+        let caller = frames.stack(group.frame, group.pc).find(|place| !is_library(place));
+        caller.filter(|caller| caller.0 != group.frame).is_some_and(|(frame, pc)| {
+            matches!(&frames[frame].code.ops[pc as usize], CodeOp::Call(call) if self.run.is_asked_for(Shortcut::Payload(call.instruction)))
+        })
+    }
+
     fn choose_callee(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
         let pointer = self.run.evaluate(group, &call.callee);
         let (mut sure, mut arms, mut why) = (Vec::new(), Vec::new(), None);
@@ -158,7 +170,11 @@ impl Machine<'_> {
             return Err(self.run.space.doubts.link(fork, call.span, step));
         }
         let shortcut = Shortcut::Recursion(function);
-        if !talks && effort - recursion.began > RECURSION_ALLOWANCE && !self.run.is_needed(shortcut) {
+        if !talks
+            && effort - recursion.began > RECURSION_ALLOWANCE
+            && !self.run.is_needed(shortcut)
+            && !self.is_in_asked_sort(group)
+        {
             let reason = Reason::new(format!("the recursion of `{name}` is too costly to follow"), Some(call.span));
             return Err(self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort())));
         }

@@ -43,6 +43,8 @@ const EFFORT_PER_FLOATING: u64 = 50;
 const TURNS_OF_A_SUMMARY: u64 = 3;
 /// A loop whose turns cost more is summarised as soon as it is plain that they will not fit the budget.
 const COSTLY_TURN: u64 = 1_000_000;
+/// A loop that leaves each rank at most this many turns, once idle ones are skipped, is run to its end.
+const FEW_ROUNDS: u64 = 16;
 /// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
 const SHORT_EXCHANGE: u64 = 8;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
@@ -216,6 +218,8 @@ impl Machine<'_> {
             || !self.must_run(it)
                 && self.is_spent(group, code, index)
                 && !self.is_in_needed_nest(code, it)
+                && !self.is_in_asked_sort(group)
+                && !self.is_nearly_done(group, code, index)
                 && !self
                     .watcher
                     .as_mut()
@@ -238,6 +242,15 @@ impl Machine<'_> {
     fn must_run(&self, it: &CodeLoop) -> bool {
         let shortcut = Shortcut::Loop(it.region);
         if self.builds_large_field(it) { self.run.is_asked_for(shortcut) } else { self.run.is_needed(shortcut) }
+    }
+
+    /// Whether so little is left of a silent loop that its summary would cost more, and would spoil what it has written.
+    fn is_nearly_done(&mut self, group: &Group, code: &Code, index: usize) -> bool {
+        let (it, turns) = (&code.loops[index], self.run.frames[group.frame].loops[index].turns);
+        self.busy_turns(it).is_some_and(|rounds| rounds <= FEW_ROUNDS && turns <= 2 * FEW_ROUNDS + 2)
+            || turns > 1
+                && self.remaining_turns(group, it) == Some(0)
+                && !std::mem::replace(&mut self.run.frames[group.frame].loops[index].has_been_let_out, true)
     }
 
     /// Whether a silent loop is to be run whatever it costs, or as a part of the set-up.

@@ -11,6 +11,8 @@ use crate::evaluate::values::{
 use crate::ir::{BinaryOp, UnaryOp};
 use crate::traffic::WorldRank;
 
+const MANY_LANES: usize = 128;
+
 fn is_heap(object: &Object) -> bool {
     matches!(object.kind, ObjectKind::Heap(_))
 }
@@ -81,6 +83,9 @@ impl Space {
 
     /// Of values that differ between lanes.
     pub(super) fn binary_lanes(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Value {
+        if let Some(why) = self.swallowing(op, shape, left, right).or_else(|| self.swallowing(op, shape, right, left)) {
+            return Value::unknown(why);
+        }
         let is_shared = |it: &Scalar| self.shared_handles.contains_key(&{ it.bits });
         let may_meet_handle = matches!(op, BinaryOp::Equal | BinaryOp::NotEqual)
             && !self.shared_handles.is_empty()
@@ -92,6 +97,15 @@ impl Space {
             }
             None => self.combine(left, right, |space, a, b| space.binary(op, shape, a, b)),
         }
+    }
+
+    /// The doubt of a sum or a comparison of many known integers with one of which nothing is known.
+    fn swallowing(&mut self, op: BinaryOp, shape: Shape, unknown: &Value, lanes: &Value) -> Option<DoubtId> {
+        let &Value::Same(unknown) = unknown else { return None };
+        let why = unknown.doubt().filter(|&why| !why.has_drift() && !self.doubts.has_targets(why))?;
+        let is_additive = matches!(op, BinaryOp::Add | BinaryOp::Subtract) || op.is_comparison();
+        (is_additive && matches!(shape, Shape::Int { .. }) && lanes.cost() >= MANY_LANES && lanes.is_plain())
+            .then(|| self.doubts.private(why))
     }
 
     #[inline]

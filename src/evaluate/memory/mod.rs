@@ -26,7 +26,9 @@ pub use content::WordTree;
 pub use objects::{Births, Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
-use super::values::{DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Word, byte_mask};
+use super::values::{
+    DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Variety, Word, byte_mask,
+};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 use invariant::{Invariants, LaneOperation};
@@ -94,8 +96,9 @@ impl Meter {
     /// For lanes that are computed in a loop of their own.
     #[inline]
     pub fn spend_on_kernel(&mut self, lanes: usize) {
-        self.spend_on_lanes(lanes);
-        self.work -= lanes as u64 / 4 - lanes as u64 / 16;
+        self.work += 2 + lanes as u64 / 16;
+        self.lanes += lanes as u64;
+        self.effort += (1 + lanes as u64 / 8).min(16);
     }
 }
 
@@ -242,13 +245,30 @@ impl Space {
         {
             return Value::unknown(why);
         }
-        match self.load(ranks, address, shape.bytes()) {
+        let raw = self.load(ranks, address, shape.bytes());
+        if matches!(shape, Shape::Int { bytes: 8, .. }) {
+            self.take_as_numbers(&raw);
+        }
+        match raw {
             Value::Same(raw) => self.doubts.loaded(raw, shape).into(),
             raw if shape.bytes() == 8 && raw.doubt().is_none() => raw,
             raw => self.remembering(LaneOperation::Load(shape), [&raw; 2], |space| {
                 let quick = raw.wrapped(shape).inspect(|_| space.meter.spend_on_kernel(raw.cost()));
                 quick.unwrap_or_else(|| space.apply(&raw, |space, raw| space.doubts.loaded(raw, shape)))
             }),
+        }
+    }
+
+    /// The addresses among these become integers, which may outlive their objects.
+    #[inline]
+    pub fn take_as_numbers(&mut self, value: &Value) {
+        if !value.is_plain() {
+            let addresses = Variety::of([value])
+                .lanes()
+                .map(|lane| value.at(lane))
+                .filter(|it| it.is_address())
+                .collect::<Vec<_>>();
+            addresses.into_iter().for_each(|address| self.memory.mark_numbered(ObjectId::locate(address.bits).0));
         }
     }
 

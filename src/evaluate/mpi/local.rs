@@ -143,7 +143,10 @@ impl Mpi<'_, '_> {
             "Comm_free" | "Comm_disconnect" | "Comm_get_parent" => {
                 self.store_handle(it.ranks(), &it.argument(0), handles().comm_null)
             }
-            "Get_address" | "Address" => self.answer(it, signature, 1, it.argument(0)),
+            "Get_address" | "Address" => {
+                self.run.space.take_as_numbers(&it.argument(0));
+                self.answer(it, signature, 1, it.argument(0))
+            }
             "Aint_add" | "Aint_diff" => {
                 let op = if name == "Aint_add" { BinaryOp::Add } else { BinaryOp::Subtract };
                 let result = self.run.space.long_binary(op, &it.argument(0), &it.argument(1));

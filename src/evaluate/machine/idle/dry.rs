@@ -52,11 +52,25 @@ fn required<T>(it: Option<T>) -> Dry<T> {
 /// A part of a turn.
 #[derive(Clone, Copy)]
 pub struct Stretch<'c> {
-    /// It ends on leaving this loop, or at any loop's header.
+    /// It ends at the latest on leaving this loop.
     pub within: &'c CodeLoop,
     pub start: Pc,
-    /// Whether it also ends at the first test that may leave the loop.
-    pub is_test: bool,
+    pub end: End,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    AnyHeader,
+    /// At any header, or after the first test that may leave the loop.
+    Test,
+    Header(Pc),
+}
+
+impl Stretch<'_> {
+    fn ends_at(&self, pc: Pc, op: &CodeOp) -> bool {
+        let is_end = if let End::Header(header) = self.end { pc == header } else { matches!(op, CodeOp::Header(_)) };
+        is_end || !self.within.range.contains(&pc)
+    }
 }
 
 /// Where some of the turns have come to.
@@ -64,8 +78,8 @@ pub struct Arrival {
     pub pc: Pc,
     /// Their places in the batch, unless they are all of it.
     pub places: Option<Vec<u32>>,
-    /// Of the slot that was asked for, if the stretch was given it or has assigned it.
-    pub value: Option<Value>,
+    /// The slots that the stretch was given or has assigned, where ranks agree on them.
+    pub slots: FxHashMap<Slot, Value>,
 }
 
 /// A comparison for equality of what a turn computes with what each rank holds.
@@ -84,6 +98,14 @@ pub struct Findings {
     /// The tests and the operations on the last path.
     pub tests: Vec<OwnerTest>,
     pub steps: u32,
+    /// The operations on the longest path.
+    pub most_steps: u32,
+}
+
+impl Findings {
+    pub fn new(space: &Space) -> Findings {
+        Findings { inputs: Inputs::new(space), ..Findings::default() }
+    }
 }
 
 #[derive(Default)]
@@ -102,6 +124,8 @@ struct DryRun<'d, 'a> {
     places: Option<&'d [u32]>,
     locals: Vec<FxHashMap<i64, (Shape, Held)>>,
     depth: usize,
+    /// Where ranks part in an inner loop, that is the one whose turns they should skip.
+    is_in_inner_loop: bool,
 }
 
 impl Machine<'_> {
@@ -113,7 +137,6 @@ impl Machine<'_> {
         stretch: Stretch,
         (first_turn, count): (u32, usize),
         counters: &[(Slot, Value)],
-        asked: Slot,
     ) -> Option<Vec<Arrival>> {
         let code = self.run.frames[group.frame].code.clone();
         let (mut pending, mut arrivals) = (vec![None::<Vec<u32>>], Vec::new());
@@ -125,12 +148,22 @@ impl Machine<'_> {
             }
             (findings.steps, findings.tests) = (0, Vec::new());
             let (locals, chosen) = (Vec::new(), places.as_deref());
-            let mut run =
-                DryRun { machine: self, group, findings, first_turn, count, places: chosen, locals, depth: 0 };
+            let mut run = DryRun {
+                machine: self,
+                group,
+                findings,
+                first_turn,
+                count,
+                places: chosen,
+                locals,
+                depth: 0,
+                is_in_inner_loop: false,
+            };
             match run.follow(&code, &mut frame, Some(stretch)) {
                 Ok(pc) => {
-                    let value = if let Some(Held::Turns(it)) = frame.slots.remove(&asked) { Some(it) } else { None };
-                    arrivals.push(Arrival { pc, places, value });
+                    let agreed = |(slot, held)| if let Held::Turns(value) = held { Some((slot, value)) } else { None };
+                    arrivals.push(Arrival { pc, places, slots: frame.slots.into_iter().filter_map(agreed).collect() });
+                    findings.most_steps = findings.most_steps.max(findings.steps);
                 }
                 Err(Interruption::Parts(sides)) if pending.len() + arrivals.len() < MOST_PATHS => {
                     self.run.space.meter.spend_on_lanes(2 * count);
@@ -157,8 +190,11 @@ impl DryRun<'_, '_> {
         let mut pc = stretch.map_or(0, |it| it.start);
         loop {
             let op = &code.ops[pc as usize];
-            if stretch.is_some_and(|it| !it.within.range.contains(&pc) || matches!(op, CodeOp::Header(_))) {
+            if stretch.is_some_and(|it| it.ends_at(pc, op)) {
                 return Ok(pc);
+            }
+            if let Some(Stretch { end: End::Header(header), .. }) = stretch {
+                self.is_in_inner_loop = code.loops_at(pc).next().is_some_and(|it| it.range.start > header);
             }
             self.findings.steps += 1;
             required((self.findings.steps <= MOST_STEPS).then_some(()))?;
@@ -179,7 +215,9 @@ impl DryRun<'_, '_> {
                 }
                 CodeOp::Branch { condition, arms, .. } => {
                     let taken = arms[usize::from(!self.holds(frame, condition)?)];
-                    if stretch.is_some_and(|it| it.is_test && arms.iter().any(|&arm| !it.within.continues_from(arm))) {
+                    if stretch
+                        .is_some_and(|it| it.end == End::Test && arms.iter().any(|&arm| !it.within.continues_from(arm)))
+                    {
                         return Ok(taken);
                     }
                     taken
@@ -219,7 +257,8 @@ impl DryRun<'_, '_> {
 
     /// The rank in that lane of the group is busy in the turns in those lanes.
     fn note_busy(&mut self, rank: u32, mut lanes: std::ops::Range<usize>) -> Dry<()> {
-        let (busy, first) = (required(self.findings.busy.as_mut())?, self.first_turn);
+        let (busy, first) =
+            (required(self.findings.busy.as_mut().filter(|_| !self.is_in_inner_loop))?, self.first_turn);
         self.machine.run.space.meter.work += self.places.map_or(1, |_| lanes.len() as u64);
         required(match self.places {
             None => busy.add(rank, first + lanes.start as u32..first + lanes.end as u32),
@@ -395,7 +434,7 @@ impl DryRun<'_, '_> {
 
     /// Each rank is busy in the turns whose number is its own. Tells whether the run goes on as if the two were equal.
     fn test_owners(&mut self, test: OwnerTest, of_turns: &Value, own: &Value) -> Dry<bool> {
-        required((of_turns.is_plain() && own.is_plain()).then_some(()))?;
+        required((of_turns.is_plain() && own.is_plain() && !self.is_in_inner_loop).then_some(()))?;
         let is_first = !self.findings.tests.contains(&test);
         self.findings.tests.extend(is_first.then_some(test));
         if let Some((_, is_equal)) = self.findings.assumed.filter(|assumed| assumed.0 == test && is_first) {

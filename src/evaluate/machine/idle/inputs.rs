@@ -8,6 +8,9 @@ use crate::evaluate::memory::{Space, WordTree};
 use crate::evaluate::values::{ObjectId, Scalar, Shape, Value, Word};
 use crate::traffic::Ranks;
 
+/// Beyond this many places, the objects that hold further ones are taken for tables.
+const MOST_LOADS: usize = 64;
+
 #[derive(Clone, Default)]
 pub struct Inputs {
     slots: FxHashMap<Slot, Word>,
@@ -35,12 +38,19 @@ impl Inputs {
     }
 
     pub fn note_load(&mut self, space: &Space, ranks: &Ranks, address: Scalar, shape: Shape, value: &Value) {
+        if self.loads.len() >= MOST_LOADS && !self.loads.contains_key(&(address.bits, shape)) {
+            return self.note_table(space, ObjectId::locate(address.bits).0);
+        }
         let word = || Word::Same(value.at(0)).with(ranks, space.world, value);
         self.loads.entry((address.bits, shape)).or_insert_with(word);
     }
 
     pub fn note_table(&mut self, space: &Space, object: ObjectId) {
         self.tables.entry(object).or_insert_with(|| space.memory[object].content.clone());
+    }
+
+    pub fn forget_slot(&mut self, slot: Slot) {
+        self.slots.remove(&slot);
     }
 
     pub fn has_slot(&self, slot: Slot) -> bool {

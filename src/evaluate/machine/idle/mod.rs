@@ -7,26 +7,23 @@
 
 mod dry;
 mod inputs;
+mod listed;
+mod regular;
 mod turns;
 
 use std::rc::Rc;
 
 use super::Machine;
-use crate::evaluate::code::{Code, CodeLoop, CodeOp, Destination, Pc, Slot};
+use crate::evaluate::code::{Code, CodeLoop, CodeOp};
 use crate::evaluate::execution::Group;
-use crate::evaluate::values::{Scalar, Shape, Value};
-use crate::ir::BinaryOp;
+use crate::evaluate::values::Value;
 use crate::traffic::Ranks;
-use dry::{Findings, OwnerTest, Stretch};
+use dry::Findings;
 use inputs::Inputs;
-use turns::{BusyTurns, Level};
+use turns::{BusyTurns, Order};
 
 const FEWEST_RANKS: usize = 4;
 const FEWEST_TURNS: u32 = 48;
-/// The most turns of a nest that nothing has asked for, and of one that is wanted.
-const MOST_TURNS: [u32; 2] = [1 << 12, 1 << 30];
-/// The most turns that are run dry together.
-const BATCH: u32 = 4096;
 
 /// What is known of the idle turns of one loop, and of those around it.
 #[derive(Default)]
@@ -40,23 +37,34 @@ pub struct Idleness {
 struct Timetable {
     code: Rc<Code>,
     ranks: Ranks,
-    /// Innermost first, and the index of the outermost loop.
-    levels: Vec<Level>,
+    order: Order,
+    /// The index of the outermost loop that a rank may skip turns of.
     outermost: usize,
     busy: BusyTurns,
+    /// The turns of the busiest rank.
+    rounds: u64,
     inputs: Inputs,
     calls_libraries: bool,
     /// The operations of an idle turn.
     operations: u64,
 }
 
-/// The integer that the loop's last operation steps.
-fn stepped(code: &Code, it: &CodeLoop) -> Option<(Slot, Shape, Pc)> {
-    let pc = it.range.end.checked_sub(2).filter(|_| !it.talks)?;
-    let CodeOp::Assign { to: Destination::Slot(slot, shape @ Shape::Int { .. }), .. } = code.ops[pc as usize] else {
-        return None;
-    };
-    Some((slot, shape, pc))
+impl Timetable {
+    fn new(code: Rc<Code>, group: &Group, order: Order, outermost: usize, findings: Findings) -> Option<Timetable> {
+        let Findings { inputs, busy, calls_libraries, most_steps, .. } = findings;
+        let (ranks, busy, operations) = (group.ranks.clone(), busy?.finished(), 3 * u64::from(most_steps));
+        Some(Timetable {
+            code,
+            ranks,
+            order,
+            outermost,
+            rounds: busy.most(),
+            busy,
+            inputs,
+            calls_libraries,
+            operations,
+        })
+    }
 }
 
 impl Machine<'_> {
@@ -89,7 +97,8 @@ impl Machine<'_> {
             && ops.iter().filter(|op| matches!(op, CodeOp::Branch { .. })).count() > 1
         {
             let effort = self.run.space.meter.effort;
-            let timetable = self.draw_up(group, index).map(Rc::new);
+            let timetable =
+                self.draw_up_regular(group, index).or_else(|| self.draw_up_listed(group, index)).map(Rc::new);
             // An attempt that fails does not shorten the loop's allowance.
             if timetable.is_none() {
                 self.run.space.meter.effort = effort;
@@ -105,37 +114,32 @@ impl Machine<'_> {
 
     /// The turns that the loop runs in all, if it skips idle ones.
     pub fn busy_turns(&self, it: &CodeLoop) -> Option<u64> {
-        self.loop_records[it.region].idleness.timetable.as_ref().map(|timetable| timetable.busy.most())
+        self.loop_records[it.region].idleness.timetable.as_ref().map(|timetable| timetable.rounds)
     }
 
     /// `None`, with nothing changed, if the timetable does not hold.
     fn move_on(&mut self, group: &mut Group, timetable: &Timetable) -> Option<()> {
-        let Timetable { code, levels, busy, .. } = timetable;
+        let Timetable { code, order, busy, .. } = timetable;
         let (frame, ranks) = (&self.run.frames[group.frame], group.ranks.clone());
         (Rc::ptr_eq(&frame.code, code) && !self.must_stop_in(group.frame, &code.loops[timetable.outermost]))
             .then_some(())?;
-        let counters = Vec::from_iter(levels.iter().map(|level| frame.slots[level.slot as usize].read(&ranks)));
-        let mut turns = vec![0; ranks.len()];
-        for (depth, (level, counter)) in levels.iter().zip(&counters).enumerate() {
-            for (lane, turn) in turns.iter_mut().enumerate() {
-                *turn +=
-                    level.stride * level.place_of(counter.at(lane)).filter(|&it| depth == 0 || it < level.count)?;
-            }
-        }
-        let (last, mut skipped) = (levels.last()?.turns() - 1, 0);
+        let slots = order.slots();
+        let counters = Vec::from_iter(slots.iter().map(|&slot| frame.slots[slot as usize].read(&ranks)));
+        let (mut turns, last, mut skipped) = (order.turns_at(&counters, ranks.len())?, order.turns() - 1, 0);
         for (turn, &rank) in turns.iter_mut().zip(ranks.iter()) {
             let next = busy.next(timetable.ranks.lane_of(rank)?, *turn).unwrap_or(last).max(*turn);
             skipped += u64::from(next - std::mem::replace(turn, next));
         }
-        self.run.space.meter.spend_on_lanes(ranks.len() * (1 + levels.len() / 2));
+        self.run.space.meter.spend_on_lanes(ranks.len() * (1 + slots.len() / 2));
         timetable.inputs.are_unchanged(&mut self.run, group).then_some(())?;
         if skipped == 0 {
             return Some(());
         }
-        for (level, counter) in levels.iter().zip(&counters) {
-            let next = |lane: usize| if turns[lane] > last { counter.at(lane) } else { level.in_turn(turns[lane]) };
+        for (place, (slot, counter)) in slots.into_iter().zip(&counters).enumerate() {
+            let next =
+                |lane: usize| if turns[lane] > last { counter.at(lane) } else { order.counter(place, turns[lane]) };
             let next = self.run.space.unique(Value::from_fn(ranks.len(), next));
-            self.run.set_slot(group.frame, &ranks, level.slot, next);
+            self.run.set_slot(group.frame, &ranks, slot, next);
         }
         if timetable.calls_libraries {
             self.libc.forget_errno(&mut self.run, &ranks);
@@ -143,184 +147,10 @@ impl Machine<'_> {
         group.operations = group.operations.saturating_add(skipped / ranks.len() as u64 * timetable.operations);
         Some(())
     }
-
-    fn draw_up(&mut self, group: &Group, index: usize) -> Option<Timetable> {
-        let code = self.run.frames[group.frame].code.clone();
-        let (it, mut findings) =
-            (&code.loops[index], Findings { inputs: Inputs::new(&self.run.space), ..Findings::default() });
-        // Most loops fail in their first turn.
-        let met = self.try_first_turn(group, it, None)?;
-        let exempt = met.into_iter().find(|&test| self.try_first_turn(group, it, Some((test, true))).is_some());
-        let most = MOST_TURNS[usize::from(self.is_wanted(group, &code, index))];
-        let (level, mut exit) = self.measure(group, &mut findings, it, None, most)?;
-        let (mut levels, mut outermost) = (vec![level], index);
-        while let Some(outer) = code.loops[..outermost].iter().rposition(|outer| outer.range.contains(&it.range.start))
-        {
-            let mut wider = Findings {
-                inputs: findings.inputs.clone(),
-                assigned: findings.assigned.clone(),
-                ..Findings::default()
-            };
-            let inner = (*levels.last()?, code.loops[outermost].range.start, exit);
-            let Some((level, leaves_to)) = self.measure(group, &mut wider, &code.loops[outer], Some(inner), most)
-            else {
-                break;
-            };
-            let is_counter = |slot: Slot| slot == level.slot || levels.iter().any(|level| level.slot == slot);
-            if levels.iter().any(|inner| inner.slot == level.slot) || !wider.only_counts(it, &is_counter) {
-                break;
-            }
-            (findings, exit, outermost) = (wider, leaves_to, outer);
-            levels.push(level);
-        }
-        let turns = levels.last()?.turns();
-        (turns >= FEWEST_TURNS).then_some(())?;
-        let control = std::mem::take(&mut findings.assigned);
-        let mut scan = |assumptions: &[Option<(OwnerTest, bool)>]| {
-            findings.busy = Some(BusyTurns::new(group.ranks.len(), turns));
-            assumptions.iter().try_for_each(|&assumed| {
-                findings.assumed = assumed;
-                self.find_busy_turns(group, &mut findings, it, &levels)
-            })
-        };
-        exempt.and_then(|test| scan(&[Some((test, true)), Some((test, false))])).or_else(|| scan(&[None]))?;
-        findings.only_counts(it, &|slot| slot == levels[0].slot).then_some(())?;
-        findings.assigned.extend(control);
-        findings.only_counts(it, &|slot| levels.iter().any(|level| level.slot == slot)).then_some(())?;
-        let Findings { inputs, busy: Some(mut busy), calls_libraries, steps, .. } = findings else { return None };
-        busy.finish();
-        let (ranks, operations) = (group.ranks.clone(), 3 * u64::from(steps));
-        Some(Timetable { code: code.clone(), ranks, levels, outermost, busy, inputs, calls_libraries, operations })
-    }
-
-    /// Gives the tests for an owner that the turn makes, if it is idle.
-    fn try_first_turn(
-        &mut self,
-        group: &Group,
-        it: &CodeLoop,
-        assumed: Option<(OwnerTest, bool)>,
-    ) -> Option<Vec<OwnerTest>> {
-        let counter = stepped(&self.run.frames[group.frame].code, it)?.0;
-        let busy = Some(BusyTurns::new(group.ranks.len(), FEWEST_TURNS));
-        let mut findings = Findings { busy, assumed, ..Findings::default() };
-        let whole = Stretch { within: it, start: it.range.start + 1, is_test: false };
-        let end = self.run_dry(group, &mut findings, whole, (0, 1), &[], counter)?.pop()?.pc;
-        let only_counts = findings.assigned.iter().all(|slot| *slot == counter || !it.live.contains(slot));
-        (end == it.range.start && only_counts).then_some(findings.tests)
-    }
-
-    /// The loop's turns from the present one on, and where it leaves to. An outer loop comes with the level just inside
-    /// it, and that level's header and exit. It must do nothing but run that level, each time from the same start.
-    fn measure(
-        &mut self,
-        group: &Group,
-        findings: &mut Findings,
-        it: &CodeLoop,
-        inner: Option<(Level, Pc, Pc)>,
-        most: u32,
-    ) -> Option<(Level, Pc)> {
-        let frame = &self.run.frames[group.frame];
-        let (slot, shape, step_at) = stepped(&frame.code, it)?;
-        let Value::Same(first) = frame.slots[slot as usize].read(&group.ranks) else { return None };
-        let stretch = |start: Pc, is_test: bool| Stretch { within: it, start, is_test };
-        (!findings.assigned.contains(&slot)).then_some(())?;
-        let given = [(slot, first.is_plain().then_some(first.into())?)];
-        let second = self.run_dry(group, findings, stretch(step_at, false), (0, 1), &given, slot)?.pop()?.value?.at(0);
-        let step =
-            (second.bits as i64).checked_sub(first.bits as i64).filter(|&step| step != 0 && second.is_plain())?;
-        let stride = inner.map_or(1, |inner| inner.0.turns());
-        let mut level = Level { slot, first: first.bits as i64, step, count: 0, stride };
-        loop {
-            findings.assigned.remove(&slot);
-            let count = level.count.clamp(32, BATCH) as usize;
-            let counters =
-                |later: u32, count: usize| Value::from_fn(count, |lane| level.after(level.count + later + lane as u32));
-            self.run.space.meter.spend_on_lanes(count);
-            let (given, test) = ([(slot, counters(0, count))], stretch(it.range.start + 1, inner.is_none()));
-            let asked = inner.map_or(slot, |inner| inner.0.slot);
-            let arrivals = self.run_dry(group, findings, test, (0, count), &given, asked)?;
-            let ends = arrivals.iter().filter(|arrival| match inner {
-                Some((inner, header, _)) => arrival.pc != header || arrival.value != Some(inner.after(0).into()),
-                None => !it.continues_from(arrival.pc) || arrival.pc == it.range.start,
-            });
-            let end = ends.map(|end| (end.places.as_ref().map_or(0, |places| places[0]), end.pc)).min();
-            (!findings.assigned.contains(&slot)).then_some(())?;
-            let count = end.map_or(count, |end| end.0 as usize);
-            if let Some((_, _, exit)) = inner.filter(|_| count > 0) {
-                let given = [(slot, counters(0, count))];
-                self.takes_a_step(group, findings, stretch(exit, false), (0, count), &given, &counters(1, count))?;
-            }
-            level.count += count as u32;
-            let reached = i128::from(level.first) + i128::from(step) * i128::from(level.count);
-            let fits = (shape.limits().0..=shape.limits().1.min(i64::MAX.into())).contains(&reached);
-            (fits && stride.checked_mul(level.count)? <= most && self.run.can_afford(0)).then_some(())?;
-            if let Some((_, exit)) = end {
-                findings.assigned.insert(slot);
-                return (level.count > 0 && !it.range.contains(&exit)).then_some((level, exit));
-            }
-        }
-    }
-
-    /// Whether all those turns end at the loop's header, with the first of the counters at `next`.
-    fn takes_a_step(
-        &mut self,
-        group: &Group,
-        findings: &mut Findings,
-        stretch: Stretch,
-        turns: (u32, usize),
-        counters: &[(Slot, Value)],
-        next: &Value,
-    ) -> Option<()> {
-        for arrival in self.run_dry(group, findings, stretch, turns, counters, counters[0].0)? {
-            let next = self.at_places(next, arrival.places.as_deref());
-            (arrival.pc == stretch.within.range.start && arrival.value == Some(next)).then_some(())?;
-        }
-        Some(())
-    }
-
-    fn find_busy_turns(
-        &mut self,
-        group: &Group,
-        findings: &mut Findings,
-        it: &CodeLoop,
-        levels: &[Level],
-    ) -> Option<()> {
-        let stretch = Stretch { within: it, start: it.range.start + 1, is_test: false };
-        // Batches of whole runs of the inner loops have the same counters, and share what is computed from those.
-        let whole = levels.iter().map(Level::turns).filter(|&turns| turns <= BATCH).max().unwrap_or(1);
-        let (batch, turns) = (BATCH / whole * whole, levels.last()?.turns());
-        let mut counters: Vec<(Slot, Value)> = levels.iter().map(|level| (level.slot, Value::int(0))).collect();
-        for start in (0..turns).step_by(batch as usize) {
-            let count = batch.min(turns - start);
-            for (level, counter) in levels.iter().zip(&mut counters) {
-                if start / level.stride == (start + count - 1) / level.stride {
-                    counter.1 = level.in_turn(start).into();
-                } else if start == 0 || count < batch || level.turns() > whole {
-                    self.run.space.meter.spend_on_lanes(count as usize);
-                    counter.1 = self
-                        .run
-                        .space
-                        .unique(Value::from_fn(count as usize, |lane| level.in_turn(start + lane as u32)));
-                }
-            }
-            let next = self.run.space.long_binary(BinaryOp::Add, &counters[0].1, &Scalar::int(levels[0].step).into());
-            self.takes_a_step(group, findings, stretch, (start, count as usize), &counters, &next)?;
-            self.run.can_afford(0).then_some(())?;
-        }
-        Some(())
-    }
 }
 
 impl Idleness {
     fn note_failure(&mut self) {
         (self.pause, self.failures) = ((1 << self.failures) - 1, (self.failures + 1).min(30));
-    }
-}
-
-impl Findings {
-    /// Whether no slot but a counter carries anything from one turn of the innermost loop to the next.
-    fn only_counts(&self, innermost: &CodeLoop, is_counter: &dyn Fn(Slot) -> bool) -> bool {
-        let is_harmless = |&slot: &Slot| is_counter(slot) || innermost.live.binary_search(&slot).is_err();
-        self.assigned.iter().all(|slot| is_harmless(slot) && !self.inputs.has_slot(*slot))
     }
 }

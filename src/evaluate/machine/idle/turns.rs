@@ -47,6 +47,62 @@ impl Level {
     }
 }
 
+/// Which counters each turn has.
+pub enum Order {
+    /// Innermost first.
+    Regular(Vec<Level>),
+    Listed {
+        slots: Vec<Slot>,
+        rows: Vec<Vec<Scalar>>,
+        numbers: FxHashMap<Vec<Scalar>, u32>,
+    },
+}
+
+impl Order {
+    pub fn slots(&self) -> Vec<Slot> {
+        match self {
+            Order::Regular(levels) => levels.iter().map(|level| level.slot).collect(),
+            Order::Listed { slots, .. } => slots.clone(),
+        }
+    }
+
+    pub fn turns(&self) -> u32 {
+        match self {
+            Order::Regular(levels) => levels.last().map_or(1, Level::turns),
+            Order::Listed { rows, .. } => rows.len() as u32,
+        }
+    }
+
+    /// The counter at that place among the slots.
+    #[inline]
+    pub fn counter(&self, place: usize, turn: u32) -> Scalar {
+        match self {
+            Order::Regular(levels) => levels[place].in_turn(turn),
+            Order::Listed { rows, .. } => rows[turn as usize][place],
+        }
+    }
+
+    /// The turn that each lane comes to next. It may be one past the last.
+    pub fn turns_at(&self, counters: &[Value], lanes: usize) -> Option<Vec<u32>> {
+        match self {
+            Order::Regular(levels) => {
+                let mut turns = vec![0; lanes];
+                for (depth, (level, counter)) in levels.iter().zip(counters).enumerate() {
+                    for (lane, turn) in turns.iter_mut().enumerate() {
+                        let place = level.place_of(counter.at(lane)).filter(|&it| depth == 0 || it < level.count)?;
+                        *turn += level.stride * place;
+                    }
+                }
+                Some(turns)
+            }
+            Order::Listed { numbers, .. } => {
+                let row = |lane: usize| Vec::from_iter(counters.iter().map(|counter| counter.at(lane)));
+                (0..lanes).map(|lane| numbers.get(&row(lane)).copied()).collect()
+            }
+        }
+    }
+}
+
 /// The lanes of the ranks that hold each number.
 type Owners = Rc<FxHashMap<u64, Vec<u32>>>;
 
@@ -94,12 +150,24 @@ impl BusyTurns {
     }
 
     /// Puts the ranges in order, so that they can be searched.
-    pub fn finish(&mut self) {
+    pub fn finished(mut self) -> BusyTurns {
         self.owners.clear();
         for (ranges, _) in &mut self.ranges {
             ranges.sort_unstable_by_key(|range| range.start);
             ranges.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
         }
+        self
+    }
+
+    /// Whether ranks have been found to differ in anything.
+    pub fn has_parted(&self) -> bool {
+        self.spare.1 < MOST_RANGES || !self.owners.is_empty()
+    }
+
+    /// Whether skipping pays in a nest of that many turns.
+    pub fn are_few(&self, turns: u32) -> bool {
+        let busy: u64 = self.ranges.iter().flat_map(|it| &it.0).map(|range| range.len() as u64).sum();
+        busy * TURNS_PER_BUSY_ONE <= self.ranges.len() as u64 * u64::from(turns)
     }
 
     /// Those of the busiest rank.
