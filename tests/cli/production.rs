@@ -35,6 +35,28 @@ fn a_sketch_has_every_write_of_its_loop() {
     check_and_run("", &cases.iter().map(|(case, bytes)| (&**case, *bytes)).collect::<Vec<_>>());
 }
 
+/// The skipped loops are over many records, whose fields are then set again one by one.
+#[test]
+fn a_large_array_is_spoilt_and_read_again_where_it_has_changed() {
+    let case = |after: &str| {
+        format!(
+            "struct site {{ int n; int *p; double x[20]; }} *s; int u, v, many;
+             void set(void) {{ for (int i = 0; i < many; i++) s[i].n = 5; }}
+             void follow(void) {{ for (int i = 0; i < many; i++) *s[i].p = 5; }}
+             @s = calloc(1000, sizeof *s); many = clock() % 1000; s[3].p = &u; set(); follow(); {after}"
+        )
+    };
+    check(
+        "",
+        &[
+            (&case("s[700].n = 2; count = s[700].n + v + (int)s[700].x[3];"), "2"),
+            (&case("s[700].n = 2; set(); count = s[700].n;"), "?"),
+            (&case("s[700].p = &v; follow(); count = v;"), "?"),
+            (&case("s[700].n = 2; if (clock()) set(); else { set(); count = s[700].n; }"), "?"),
+        ],
+    );
+}
+
 #[test]
 fn a_path_that_can_only_fail_is_not_taken_through_a_wrapper_of_exit() {
     let end = "void end(int status) { MPI_Barrier(W); MPI_Finalize(); exit(status); } void die(void) { end(3); }";

@@ -4,12 +4,14 @@
 //! An [`Execution`] can evaluate, assign, allocate and record. It cannot run an operation, and it cannot reach the
 //! scheduler, MPI or the C library.
 
+mod budget;
 mod cohorts;
 mod expression;
 mod files;
 mod frame;
 mod heap;
 mod invocation;
+mod lessons;
 mod levels;
 mod log;
 mod partition;
@@ -30,9 +32,10 @@ pub use files::{FileFacts, read_standard_input};
 pub use frame::{Activation, ActivationId, CallPath, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
 pub use heap::largest;
 pub use invocation::Invocation;
+pub use lessons::Lessons;
 pub use log::{Fold, Gap, OuterList};
 pub use partition::each_member;
-pub use refine::{Lessons, refine};
+pub use refine::refine;
 pub use session::{Address, Datum, Halt, Modelled, Session, datum};
 
 use super::EvaluationOptions;
@@ -44,12 +47,12 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::{InstructionId, Program, Span};
 use crate::mpi::{Constants, Vendor};
 use crate::traffic::{Ranks, WorldRank};
+use budget::Budget;
 use files::FileHistory;
 use frame::{ContextId, Contexts};
 use heap::Heap;
 use levels::Levels;
 use log::{Checkpoint, Log};
-use refine::Budget;
 
 /// What all passes over one program share.
 pub struct PassSetting<'a> {

@@ -1,9 +1,10 @@
 //! The start and the end of a run: static variables, `main`'s arguments, exits and failures.
 
+use super::budget::Budget;
 use super::frame::{Contexts, Frames, Group};
 use super::invocation::Invocation;
+use super::lessons::Lessons;
 use super::log::Log;
-use super::refine::{Budget, Lessons};
 use super::{Course, Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::code::{Code, CodeOp, Pc};

@@ -15,7 +15,7 @@ const DEEPEST_CALL: u32 = 4000;
 const RECURSION_ALLOWANCE: u64 = 100_000;
 /// A sort by this many ranks, with more comparisons in all, is skipped until it is needed.
 const WIDE_SORT: usize = 128;
-const COSTLY_SORT: u64 = 200_000;
+const COSTLY_SORT: u64 = 2_000_000;
 
 impl Machine<'_> {
     pub fn call(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {

@@ -42,7 +42,9 @@ impl Joiner<'_> {
         if word != JoinedWord::Memory || is_whole && matches!((ours, theirs), (Word::Same(_), Word::Same(_))) {
             return self.join_ranks(ours, theirs, word);
         }
-        if let Some((our, their)) = ours.lost(self.world).zip(theirs.lost(self.world)) {
+        let targets = |lost: Scalar| lost.doubt().map(|doubt| self.doubts.target_key(doubt));
+        let lost = ours.lost(self.world).zip(theirs.lost(self.world));
+        if let Some((our, their)) = lost.filter(|&(our, their)| targets(our) == targets(their)) {
             let joined = self.join_scalars(our, their, self.why, word);
             return (joined != our).then_some(Word::Same(joined));
         }

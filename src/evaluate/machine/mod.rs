@@ -2,6 +2,7 @@
 //!
 //! It alone holds all the other parts, and it can use each only through that part's methods.
 
+mod allowance;
 mod call;
 mod callback;
 mod control;
@@ -33,8 +34,8 @@ use super::schedule::Scheduler;
 use super::values::{DoubtId, Reason, Scalar, Shape, Subgroup, Value, union};
 use crate::evaluate::compile;
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span};
+use allowance::LoopRecord;
 use library::Routine;
-use loops::LoopRecord;
 use speculate::Exploration;
 use threads::StartedThreads;
 

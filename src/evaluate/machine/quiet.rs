@@ -2,7 +2,7 @@
 //!
 //! It is summarised as a silent loop is. If any path of the summary comes to a communication, all of it is taken back.
 
-use super::loops::SET_UP_RUN;
+use super::allowance::SET_UP_RUN;
 use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop};
 use crate::evaluate::execution::Group;

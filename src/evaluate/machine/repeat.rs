@@ -8,7 +8,7 @@
 use std::rc::Rc;
 
 use super::Machine;
-use super::loops::LoopRecord;
+use super::allowance::LoopRecord;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::{Code, CodeLoop};
 use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, SavedExecution, Snapshot};

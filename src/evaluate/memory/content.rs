@@ -92,17 +92,21 @@ impl WordNode {
         }
     }
 
-    fn differences(&self, other: &WordNode, height: u8, first: u64, ranges: &mut Vec<Range<u64>>) {
+    /// Gives the number of nodes that it has opened.
+    fn differences(&self, other: &WordNode, height: u8, first: u64, ranges: &mut Vec<Range<u64>>) -> u64 {
         match (self, ranges.last_mut()) {
             _ if self.is_identical(other) => {}
             (WordNode::Run(_), Some(last)) if last.end == first => last.end += span(height),
             (WordNode::Run(_), _) => ranges.push(first..first + span(height)),
             (WordNode::Split(children), _) => {
-                for (index, child) in children.iter().enumerate() {
-                    child.differences(other.child(index), height - 1, first + index as u64 * span(height - 1), ranges);
-                }
+                let (each, children) = (span(height - 1), children.iter().enumerate());
+                let opened = |(index, child): (usize, &WordNode)| {
+                    child.differences(other.child(index), height - 1, first + index as u64 * each, ranges)
+                };
+                return 1 + children.map(opened).sum::<u64>();
             }
         }
+        0
     }
 
     fn combined(&self, other: &WordNode, combine: &mut dyn FnMut(&Word, &Word) -> Option<Word>) -> Option<WordNode> {
@@ -146,10 +150,10 @@ impl WordTree {
     }
 
     /// The ranges of words that may differ from those of `other`, in order.
-    pub fn differences(&self, other: &WordTree) -> Vec<Range<u64>> {
+    pub fn differences(&self, other: &WordTree, work: &mut u64) -> Vec<Range<u64>> {
         let mut ranges = Vec::new();
         match self.height == other.height {
-            true => self.root.differences(&other.root, self.height, 0, &mut ranges),
+            true => *work += 2 * self.root.differences(&other.root, self.height, 0, &mut ranges),
             false => ranges.push(0..self.capacity()),
         }
         ranges

@@ -317,10 +317,15 @@ impl Memory {
         Moment(self.stamp(target), self.large(target).map(|object| (object.content.clone(), object.bytes)))
     }
 
-    /// The ranges of bytes that may have changed since that moment. `None` if any may have.
-    pub(super) fn changes_since(&self, target: Target, moment: &Moment) -> Option<Vec<Range<u64>>> {
-        let Some((content, bytes)) = &moment.1 else { return (self.stamp(target) == moment.0).then(Vec::new) };
-        let words = self.large(target).filter(|it| it.bytes == *bytes && !it.has_view)?.content.differences(content);
+    /// The ranges of bytes that may have changed since that moment. `None` if any may have. If none has, the moment
+    /// becomes the present one, which is quicker to compare with.
+    pub(super) fn changes_since(&self, target: Target, moment: &mut Moment, work: &mut u64) -> Option<Vec<Range<u64>>> {
+        let Some((content, bytes)) = &mut moment.1 else { return (self.stamp(target) == moment.0).then(Vec::new) };
+        let present = &self.large(target).filter(|it| it.bytes == *bytes && !it.has_view)?.content;
+        let words = present.differences(content, work);
+        if words.is_empty() {
+            *content = present.clone();
+        }
         Some(words.into_iter().map(|words| 8 * words.start..8 * words.end).collect())
     }
 

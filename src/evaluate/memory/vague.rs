@@ -19,7 +19,7 @@ const MOST_ELEMENTS: u64 = 1 << 14;
 /// The ranges of bytes whose spoiling is remembered: their least length, and their greatest number.
 const SHORTEST_REMEMBERED: u64 = 64;
 const MOST_REMEMBERED: usize = 1 << 20;
-/// In a range of this many bytes, what some ranks may write to [lost](Word::lost) words is noted for all.
+/// In a range of this many bytes, a number that some ranks may write to [lost](Word::lost) words is noted for all.
 const SHORTEST_SHARED: u64 = 4096;
 
 /// Whether what was there before may still be there.
@@ -120,12 +120,16 @@ impl Space {
 
     pub fn scan(&mut self, target: Target, reach: Offsets, size: u64) -> Option<DoubtId> {
         self.meter.spend(2);
-        let known = self.scans.get(&(target, reach, size));
-        let changes = known.and_then(|known| self.memory.changes_since(target, &known.0));
-        // What a large object held before stays among the findings, so that only its changes are read.
-        let earlier = known.filter(|_| changes.is_some()).and_then(|known| known.1);
-        if changes.as_ref().is_some_and(Vec::is_empty) {
-            return earlier;
+        let (mut changes, mut earlier) = (None, None);
+        if let Some((moment, found)) = self.scans.get_mut(&(target, reach, size)) {
+            match self.memory.changes_since(target, moment, &mut self.meter.work) {
+                Some(none) if none.is_empty() => return *found,
+                // The reasons that a large object gave before are kept, so that only its changes are read.
+                some @ Some(_) if found.is_none_or(|it| !self.doubts.has_targets(it)) => {
+                    (changes, earlier) = (some, *found)
+                }
+                _ => {}
+            }
         }
         let (mut tags, mut addresses) = (FxHashSet::from_iter(earlier), FxHashSet::default());
         let mut visited = 0;
@@ -182,18 +186,21 @@ impl Space {
             let overwrite = if is_data { Overwrite::Lightly } else { overwrite };
             let written = if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) };
             let key = (target, reach, size, written, overwrite);
-            let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| &it.0);
-            let changes = done.and_then(|done| self.memory.changes_since(target, done));
+            let mut done = self.smears.get_mut(&key).filter(|(_, by)| by == ranks || by.len() == self.world);
+            let changes =
+                done.as_mut().and_then(|done| self.memory.changes_since(target, &mut done.0, &mut self.meter.work));
             if changes.as_ref().is_some_and(Vec::is_empty) {
                 continue;
             }
-            let done = done.filter(|done| !done.is_lasting()).map(|done| done.0);
+            let done = done.filter(|done| !done.0.is_lasting()).map(|done| done.0.0);
             let mut members = self.memory.members(target);
             self.meter.spend(members.len() as u64 / 4);
             members.retain(|&id| done.is_none_or(|done| self.memory[id].stamp > done));
             for id in members {
                 let extent = reach.extent(size, self.memory[id].bytes);
-                let only_widens = overwrite != Overwrite::Surely && extent.end >= extent.start + SHORTEST_SHARED;
+                let only_widens = overwrite != Overwrite::Surely
+                    && !self.doubts.has_targets(why)
+                    && extent.end >= extent.start + SHORTEST_SHARED;
                 let rewriting = &mut Rewriting { only_widens, ..Rewriting::by(ranks) };
                 for bytes in clipped(extent, changes.as_deref()) {
                     self.smear_object(rewriting, (id, bytes), reach, size, why, overwrite);

@@ -10,8 +10,9 @@ use crate::evaluate::execution::Group;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::values::{Scalar, Value};
 
-/// The most turns of a nest that nothing has asked for, and of one that is wanted.
+/// The most turns of a nest that nothing has asked for, and of one that is wanted; and the most for each rank.
 const MOST_TURNS: [usize; 2] = [1 << 14, 1 << 19];
+const MOST_FOR_A_RANK: usize = 128;
 /// If ranks do not differ in this many turns, the loop is one that they share anyway.
 const SHARED_TURNS: usize = 4;
 
@@ -21,6 +22,7 @@ impl Machine<'_> {
     pub(super) fn draw_up_listed(&mut self, group: &Group, index: usize) -> Option<Timetable> {
         let code = self.run.frames[group.frame].code.clone();
         let (it, most) = (&code.loops[index], MOST_TURNS[usize::from(self.is_wanted(group, &code, index))]);
+        let most = most.min(MOST_FOR_A_RANK * group.ranks.len());
         let outermost = code.loops.iter().position(|outer| !outer.talks && outer.range.contains(&it.range.start))?;
         let stretch =
             Stretch { within: &code.loops[outermost], start: it.range.start + 1, end: End::Header(it.range.start) };

@@ -11,6 +11,7 @@ mod listed;
 mod regular;
 mod turns;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::Machine;
@@ -22,7 +23,8 @@ use dry::Findings;
 use inputs::Inputs;
 use turns::{BusyTurns, Order};
 
-const FEWEST_RANKS: usize = 4;
+/// For a loop that ranks may leave early, and for one that runs to its end.
+const FEWEST_RANKS: [usize; 2] = [256, 4];
 const FEWEST_TURNS: u32 = 48;
 
 /// What is known of the idle turns of one loop, and of those around it.
@@ -43,6 +45,8 @@ struct Timetable {
     busy: BusyTurns,
     /// The turns of the busiest rank.
     rounds: u64,
+    /// The turns that it has saved the average rank.
+    skipped: Cell<u64>,
     inputs: Inputs,
     calls_libraries: bool,
     /// The operations of an idle turn.
@@ -59,6 +63,7 @@ impl Timetable {
             order,
             outermost,
             rounds: busy.most(),
+            skipped: Cell::new(0),
             busy,
             inputs,
             calls_libraries,
@@ -85,7 +90,7 @@ impl Machine<'_> {
             }
             let idleness = &mut self.loop_records[it.region].idleness;
             idleness.timetable = None;
-            if !is_first {
+            if !is_first || timetable.skipped.get() < u64::from(timetable.order.turns() / 4) {
                 return idleness.note_failure();
             }
         }
@@ -93,7 +98,7 @@ impl Machine<'_> {
         let ops = &code.ops[it.range.start as usize..it.range.end as usize];
         if idleness.pause > 0 {
             idleness.pause -= 1;
-        } else if group.ranks.len() >= FEWEST_RANKS
+        } else if group.ranks.len() >= FEWEST_RANKS[usize::from(it.has_one_exit)]
             && ops.iter().filter(|op| matches!(op, CodeOp::Branch { .. })).count() > 1
         {
             let effort = self.run.space.meter.effort;
@@ -144,6 +149,7 @@ impl Machine<'_> {
         if timetable.calls_libraries {
             self.libc.forget_errno(&mut self.run, &ranks);
         }
+        timetable.skipped.update(|sum| sum + skipped / timetable.ranks.len() as u64);
         group.operations = group.operations.saturating_add(skipped / ranks.len() as u64 * timetable.operations);
         Some(())
     }

@@ -11,8 +11,9 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::values::{Scalar, Shape, Value};
 use crate::ir::BinaryOp;
 
-/// The most turns of a nest that nothing has asked for, and of one that is wanted.
+/// The most turns of a nest that nothing has asked for, and of one that is wanted; and the most for each rank.
 const MOST_TURNS: [u32; 2] = [1 << 16, 1 << 30];
+const MOST_FOR_A_RANK: u32 = 1 << 15;
 /// The most turns that are run dry together.
 const BATCH: u32 = 4096;
 
@@ -33,6 +34,7 @@ impl Machine<'_> {
         let met = self.try_first_turn(group, it, None)?;
         let exempt = met.into_iter().find(|&test| self.try_first_turn(group, it, Some((test, true))).is_some());
         let most = MOST_TURNS[usize::from(self.is_wanted(group, &code, index))];
+        let most = most.min(MOST_FOR_A_RANK.saturating_mul(group.ranks.len() as u32));
         let (level, mut exit) = self.measure(group, &mut findings, it, None, most)?;
         let (mut levels, mut outermost) = (vec![level], index);
         while let Some(outer) = code.loops[..outermost].iter().rposition(|outer| outer.range.contains(&it.range.start))
