@@ -209,6 +209,10 @@ impl Occurrences {
     pub fn of<'s>(&'s self, objects: &'s Objects) -> impl Iterator<Item = &'s [usize]> {
         objects.0.iter().filter_map(|object| self.0.get(object).map(Vec::as_slice))
     }
+
+    pub fn in_footprint<'s>(&'s self, footprint: &'s Footprint) -> impl Iterator<Item = &'s [usize]> {
+        footprint.0.iter().filter_map(|(object, _)| self.0.get(object).map(Vec::as_slice))
+    }
 }
 
 #[cfg(test)]

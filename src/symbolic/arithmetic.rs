@@ -2,7 +2,7 @@
 //!
 //! Products of two variables are not multiplied out, so a term stays close to what the program wrote.
 
-use super::term::{INT, LONG, Query, Sort, Term, TermNode, Terms};
+use super::term::{Derivation, INT, LONG, Query, Sort, Term, TermNode, Terms};
 use crate::algebra::{Interval, Linear};
 use crate::ir::{BinaryOp, UnaryOp};
 
@@ -19,10 +19,19 @@ impl Terms<'_> {
     pub fn sum(&mut self, constant: i128, parts: impl IntoIterator<Item = (Term, i128)>, sort: Sort) -> Term {
         // A signed sum is exact, so its numbers may exceed the type. An unsigned one keeps the nearest to zero.
         let nearest = |number| if sort.is_signed() { LONG.wrap(number) } else { sort.nearest(number) };
-        let scaled =
-            |(term, factor): (Term, i128)| self.linear(term).map_numbers(|it| nearest(it.wrapping_mul(factor)));
-        let whole = parts.into_iter().map(scaled).fold(Linear::from(nearest(constant)), |sum, part| sum + part);
-        let Linear { constant, coefficients } = whole.map_numbers(nearest);
+        let (mut constant, mut atoms) = (nearest(constant), Vec::new());
+        for (term, factor) in parts {
+            let scaled = |number: i128| nearest(number.wrapping_mul(factor));
+            match (self.node(term), self.constant(term)) {
+                (TermNode::Sum(own, parts), _) => {
+                    constant += scaled(*own);
+                    atoms.extend(parts.iter().map(|&(atom, times)| (atom, scaled(times))));
+                }
+                (_, Some(value)) => constant += scaled(value),
+                (_, None) => atoms.push((term, scaled(1))),
+            }
+        }
+        let Linear { constant, coefficients } = Linear::new(constant, atoms).map_numbers(nearest);
         match (constant, &coefficients[..]) {
             (_, []) => self.int(constant, sort),
             (0, &[(atom, 1)]) => atom,
@@ -46,15 +55,19 @@ impl Terms<'_> {
     }
 
     pub fn binary(&mut self, op: BinaryOp, left: Term, right: Term) -> Term {
-        let sort = self.sort(left);
-        let simpler = match op {
-            BinaryOp::And => return self.and(left, right),
-            BinaryOp::Or => return self.or(left, right),
-            _ if op.is_comparison() => return self.compare(op, left, right),
-            _ if sort.is_int() => self.integer_binary(op, left, right, sort),
-            _ => self.float_binary(op, left, right, sort),
-        };
-        simpler.unwrap_or_else(|| self.intern(TermNode::Binary(op, left, right), sort))
+        match op {
+            BinaryOp::And => self.and(left, right),
+            BinaryOp::Or => self.or(left, right),
+            _ if op.is_comparison() => self.compare(op, left, right),
+            _ => self.derived(Derivation::Binary(op, left, right), |terms| {
+                let sort = terms.sort(left);
+                let simpler = match sort.is_int() {
+                    true => terms.integer_binary(op, left, right, sort),
+                    false => terms.float_binary(op, left, right, sort),
+                };
+                simpler.unwrap_or_else(|| terms.intern(TermNode::Binary(op, left, right), sort))
+            }),
+        }
     }
 
     fn float_binary(&mut self, op: BinaryOp, left: Term, right: Term, sort: Sort) -> Option<Term> {
@@ -126,9 +139,11 @@ impl Terms<'_> {
 
     pub fn convert(&mut self, operand: Term, sort: Sort) -> Term {
         let from = self.sort(operand);
+        if from == sort {
+            return operand;
+        }
         let is_word = |sort| matches!(sort, Sort::Int { .. } | Sort::Pointer(_));
         match (self.node(operand).clone(), sort) {
-            _ if from == sort => operand,
             (node @ TermNode::Enumerator(..), LONG | INT) => self.intern(node, sort),
             (TermNode::Int(value) | TermNode::Enumerator(_, value), _) if is_word(sort) => self.int(value, sort),
             (TermNode::Int(value) | TermNode::Enumerator(_, value), Sort::Float { bytes: 4 }) => {

@@ -57,7 +57,7 @@ impl<'a> SymbolicMachine<'a> {
             _ if targets.len() > MOST_TARGETS => self.skip_call(id, state),
             _ => self.call_each(id, callee, &targets, &arguments, state),
         }
-        let Some((kept, result)) = kept.zip(call.result) else { return };
+        let Some(((kept, is_optional), result)) = kept.zip(call.result) else { return };
         let computed = self.flow.register(result).and_then(|it| state.registers.get(&it).copied());
         let is_better = computed.filter(|_| self.terms.is_literal(callee)).is_some_and(|computed| {
             let facts = self.terms.facts(computed);
@@ -66,19 +66,21 @@ impl<'a> SymbolicMachine<'a> {
             (!facts.unknown && is_short && is_written) || self.terms.facts(kept).unknown
         });
         if !is_better {
+            self.has_kept_call |= is_optional;
             self.assign(result, StoredContent::Value(kept), state);
         }
     }
 
-    /// The call as a term, if making it at the start would give the same value and do nothing else.
+    /// The call as a term, if making it at the start would give the same value and do nothing else. With it comes
+    /// whether only `keeps_calls` allows that.
     fn kept_call(
         &mut self,
         callee: Term,
         targets: &[FunctionId],
         call: &Call,
         arguments: &[StoredContent],
-    ) -> Option<Term> {
-        let sort = Sort::of(self.program, self.program[call.result?].ty);
+    ) -> Option<(Term, bool)> {
+        let (sort, mut is_optional) = (Sort::of(self.program, self.program[call.result?].ty), false);
         let is_same_at_start = |&function: &FunctionId| {
             if self.flow.is_arithmetic(function, arguments.len(), false) {
                 return true;
@@ -87,6 +89,7 @@ impl<'a> SymbolicMachine<'a> {
                 let mut reached = call.arguments.iter().map(|&argument| self.flow.points_to(argument));
                 return !reached.any(|objects| self.memory.may_have_written(&objects));
             }
+            is_optional = true;
             let reads = &self.flow.function_effects(function).reads;
             let is_users = !self.program.sources.is_system(self.program[function].span);
             let is_unchanged =
@@ -100,7 +103,7 @@ impl<'a> SymbolicMachine<'a> {
         let values =
             arguments.iter().map(|argument| if let StoredContent::Value(it) = argument { Some(*it) } else { None });
         let operands = [Some(callee)].into_iter().chain(values).collect::<Option<_>>()?;
-        Some(self.terms.intern(TermNode::Call(operands), sort))
+        Some((self.terms.intern(TermNode::Call(operands), sort), is_optional))
     }
 
     fn call_each(

@@ -20,7 +20,7 @@ impl Terms<'_> {
             node => {
                 let old = node.operands();
                 let new: Vec<Term> = old.iter().map(|&operand| self.expanded_in_own_sort(operand)).collect();
-                let whole = if old == new { term } else { self.rebuild(term, &new) };
+                let whole = if *old == *new { term } else { self.rebuild(term, &new) };
                 self.as_symbol(whole)
             }
         }

@@ -3,7 +3,10 @@
 //! Versions are numbered in the order in which they are made, from 0. Each has a parent, which is the latest version
 //! that every path to it passes. So all that lies between a version and an ancestor has a number between theirs.
 
+use std::ops::Range;
 use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 
 use crate::flow::{Footprint, Occurrences};
 
@@ -26,6 +29,8 @@ pub struct Leaps {
     links: Vec<HistoryLink>,
     narrow: Occurrences,
     wide: Vec<(usize, Rc<Footprint>)>,
+    /// For each footprint that was read, a stretch of `wide` that spares it. Keeping the footprint reserves its address.
+    spared: FxHashMap<*const Footprint, (Rc<Footprint>, Range<usize>)>,
 }
 
 impl Leaps {
@@ -67,16 +72,33 @@ impl Leaps {
     }
 
     /// A version, as early as can be told quickly, in which `read` holds what it does in this one.
-    pub fn leap(&self, version: usize, read: &Footprint) -> usize {
+    pub fn leap(&mut self, version: usize, read: &Rc<Footprint>) -> usize {
         if read.object_count() > MOST_OBJECTS {
             return version;
         }
         let last = |versions: &[usize]| versions[..versions.partition_point(|&it| it <= version)].last().copied();
-        let narrow = self.narrow.of(&read.objects()).filter_map(last).max().unwrap_or(0);
-        let wide = self.wide[..self.wide.partition_point(|it| it.0 <= version)].iter().rev().enumerate();
-        let mut later = wide.take_while(|(_, it)| it.0 > narrow);
-        let stop = later.find(|(passed, it)| *passed == MOST_WIDE_WRITES || it.1.overlaps(read));
-        self.climb(version, stop.map_or(narrow, |(_, it)| it.0))
+        let narrow = self.narrow.in_footprint(read).filter_map(last).max().unwrap_or(0);
+        let [first, end] = [narrow, version].map(|version| self.wide.partition_point(|it| it.0 <= version));
+        let start = self.start_of_spared(first.max(end.saturating_sub(MOST_WIDE_WRITES))..end, read);
+        self.climb(version, if start > first { self.wide[start - 1].0 } else { narrow })
+    }
+
+    /// The earliest of these wide writes from which on none of them touches `read`.
+    fn start_of_spared(&mut self, writes: Range<usize>, read: &Rc<Footprint>) -> usize {
+        if writes.is_empty() {
+            return writes.end;
+        }
+        let (_, spared) = self.spared.entry(Rc::as_ptr(read)).or_insert_with(|| (read.clone(), 0..0));
+        let mut start = writes.end;
+        while start > writes.start {
+            match start - 1 {
+                last if spared.contains(&last) => start = spared.start,
+                last if self.wide[last].1.overlaps(read) => break,
+                last => start = last,
+            }
+        }
+        *spared = start..writes.end;
+        start.max(writes.start)
     }
 }
 
@@ -97,6 +119,7 @@ mod tests {
             steps in prop::collection::vec((0..4usize, prop::option::of(0..9usize), 0..6u32, any::<bool>()), 1..80),
         ) {
             let (mut leaps, mut seen) = (Leaps::default(), vec![BTreeSet::from([0])]);
+            let [written, spared] = [0..1, 99..100].map(|objects| Rc::new(Footprint::of_numbers(objects)));
             for (back, other, first, is_wide) in steps {
                 let [version, before] = [seen.len(), (seen.len() - 1).saturating_sub(back)];
                 if let Some(other) = other.map(|back| (version - 1).saturating_sub(back)) {
@@ -106,8 +129,8 @@ mod tests {
                     leaps.add_write(before, &Rc::new(Footprint::of_numbers(first..first + if is_wide { 20 } else { 1 })));
                     seen.push(if first == 0 { BTreeSet::from([version]) } else { seen[before].clone() });
                 }
-                prop_assert_eq!(&seen[leaps.leap(version, &Footprint::of_numbers(0..1))], &seen[version]);
-                prop_assert_eq!(leaps.leap(version, &Footprint::of_numbers(99..100)) == 0, leaps.wide.len() <= MOST_WIDE_WRITES);
+                prop_assert_eq!(&seen[leaps.leap(version, &written)], &seen[version]);
+                prop_assert_eq!(leaps.leap(version, &spared) == 0, leaps.wide.len() <= MOST_WIDE_WRITES);
             }
         }
     }

@@ -3,7 +3,7 @@
 //! A condition is an `int` that is 0 or 1. A guard is a list of conditions that all hold, each safe to evaluate once
 //! those before it do.
 
-use super::term::{INT, Sort, Term, TermNode, Terms};
+use super::term::{Derivation, INT, Sort, Term, TermNode, Terms};
 use crate::algebra::Interval;
 use crate::ir::{BinaryOp, UnaryOp};
 
@@ -40,10 +40,8 @@ impl Terms<'_> {
 
     fn is_condition(&self, term: Term) -> bool {
         match *self.node(term) {
-            TermNode::Binary(op, ..) => op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or),
-            TermNode::Unary(op, _) => op == UnaryOp::Not,
             TermNode::Int(value) => self.sort(term) == INT && (value == 0 || value == 1),
-            _ => false,
+            ref node => node.is_test(),
         }
     }
 
@@ -76,6 +74,10 @@ impl Terms<'_> {
     }
 
     pub fn compare(&mut self, op: BinaryOp, left: Term, right: Term) -> Term {
+        self.derived(Derivation::Binary(op, left, right), |terms| terms.comparison(op, left, right))
+    }
+
+    fn comparison(&mut self, op: BinaryOp, left: Term, right: Term) -> Term {
         let wanted = outcomes(op);
         let simpler = match self.sort(left) {
             Sort::Float { .. } | Sort::Other | Sort::Place(_) => None,
@@ -134,6 +136,10 @@ impl Terms<'_> {
     }
 
     pub fn not(&mut self, term: Term) -> Term {
+        self.derived(Derivation::Not(term), |terms| terms.negation(term))
+    }
+
+    fn negation(&mut self, term: Term) -> Term {
         let term = self.truth(term);
         if let Some((left, right, wanted)) = self.as_comparison(term) {
             return self.compare_by_outcomes(left, right, 7 & !wanted);
@@ -153,11 +159,11 @@ impl Terms<'_> {
     }
 
     pub fn and(&mut self, left: Term, right: Term) -> Term {
-        self.connect(BinaryOp::And, left, right)
+        self.derived(Derivation::Binary(BinaryOp::And, left, right), |terms| terms.connect(BinaryOp::And, left, right))
     }
 
     pub fn or(&mut self, left: Term, right: Term) -> Term {
-        self.connect(BinaryOp::Or, left, right)
+        self.derived(Derivation::Binary(BinaryOp::Or, left, right), |terms| terms.connect(BinaryOp::Or, left, right))
     }
 
     pub fn all(&mut self, guard: &[Term]) -> Term {
@@ -196,10 +202,19 @@ impl Terms<'_> {
 
     /// A condition as a guard.
     pub fn conjuncts(&self, condition: Term) -> Vec<Term> {
+        let mut guard = Vec::new();
+        self.add_conjuncts(condition, &mut guard);
+        guard
+    }
+
+    fn add_conjuncts(&self, condition: Term, guard: &mut Vec<Term>) {
         match *self.node(condition) {
-            TermNode::Binary(BinaryOp::And, left, right) => [self.conjuncts(left), self.conjuncts(right)].concat(),
-            TermNode::Int(1) => Vec::new(),
-            _ => vec![condition],
+            TermNode::Binary(BinaryOp::And, left, right) => {
+                self.add_conjuncts(left, guard);
+                self.add_conjuncts(right, guard);
+            }
+            TermNode::Int(1) => {}
+            _ => guard.push(condition),
         }
     }
 
@@ -210,7 +225,7 @@ impl Terms<'_> {
             if self.constant(conjunct) == Some(0) {
                 return false;
             }
-            guard.extend(self.conjuncts(conjunct));
+            self.add_conjuncts(conjunct, guard);
         }
         true
     }
@@ -247,9 +262,11 @@ impl Terms<'_> {
             return term;
         }
         self.rewrite(term, &mut |terms, term| match terms.node(term) {
-            TermNode::Alias(..) | TermNode::Int(_) => Some(term),
-            _ if terms.is_condition(term) && terms.decide(term, guard).is_some() => {
-                Some(terms.boolean(terms.decide(term, guard) == Some(true)))
+            _ if !terms.facts(term).has_condition => Some(term),
+            node if node.is_test()
+                && let Some(holds) = terms.decide(term, guard) =>
+            {
+                Some(terms.boolean(holds))
             }
             _ => (terms.facts(term).size > MOST_NODES).then_some(term),
         })
@@ -267,6 +284,10 @@ impl Terms<'_> {
     }
 
     pub fn select(&mut self, condition: Term, then: Term, otherwise: Term) -> Term {
+        self.derived(Derivation::Select(condition, then, otherwise), |terms| terms.choice(condition, then, otherwise))
+    }
+
+    fn choice(&mut self, condition: Term, then: Term, otherwise: Term) -> Term {
         let condition = self.truth(condition);
         if let Some(value) = self.constant(condition) {
             return if value != 0 { then } else { otherwise };

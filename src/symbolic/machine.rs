@@ -68,6 +68,8 @@ pub struct SymbolicMachine<'a> {
     pub(super) scope: Option<NameScope<'a>>,
     /// Whether a call to a function without effects may stay a call.
     pub(super) keeps_calls: bool,
+    /// Whether that has made a difference so far.
+    pub(super) has_kept_call: bool,
     pub(super) memory: WriteHistory,
     pub(super) frames: Vec<SymbolicFrame>,
     pub(super) jumps: Vec<SymbolicJump>,
@@ -97,6 +99,7 @@ impl<'a> SymbolicMachine<'a> {
             flow,
             scope,
             keeps_calls: true,
+            has_kept_call: false,
             memory: WriteHistory::default(),
             frames: vec![SymbolicFrame::new(function, None)],
             jumps: Vec::new(),
@@ -354,7 +357,7 @@ impl<'a> SymbolicMachine<'a> {
             for variable in variables {
                 let (then, otherwise) = (self.register(variable, &first), self.register(variable, &second));
                 let value = self.terms.select(condition, then, otherwise);
-                let value = self.labelled(value, span, || self.program[variable].name.as_deref().map(str::to_owned));
+                let value = self.labelled(value, span, |it| it.program[variable].name.clone());
                 Rc::make_mut(&mut registers).insert(variable, value);
             }
         }

@@ -3,6 +3,8 @@
 //! A place is a root (a variable, or what a pointer points into) and a path of members and indices. Two places with
 //! one root are compared by their paths. Of different roots this file knows little, and `flow` is asked.
 
+use smallvec::SmallVec;
+
 use super::term::{INT, Sort, Term, TermNode, Terms};
 use crate::ir::{BinaryOp, Field, Length, RecordId, Type, TypeId, VariableId};
 
@@ -133,12 +135,12 @@ impl<'a> Terms<'a> {
     }
 
     /// The place and all those that hold it, outermost first.
-    pub fn path(&self, place: Term) -> Vec<Term> {
+    pub fn path(&self, place: Term) -> SmallVec<[Term; 8]> {
         let holder = |&place: &Term| match *self.node(place) {
             TermNode::Member(base, ..) | TermNode::Element(base, _) => Some(base),
             _ => None,
         };
-        let mut path: Vec<Term> = std::iter::successors(Some(place), holder).collect();
+        let mut path = SmallVec::from_iter(std::iter::successors(Some(place), holder));
         path.reverse();
         path
     }

@@ -18,7 +18,9 @@ use crate::ir::{BinaryOp, InstructionId, RegionId, Span, VariableId};
 pub struct Preview<'a> {
     machine: SymbolicMachine<'a>,
     scope: NameScope<'a>,
-    /// How many items there were after each statement.
+    /// After the statements that have been executed.
+    state: Option<SymbolicState>,
+    /// How many items there were after each of them.
     ends: Vec<usize>,
 }
 
@@ -34,12 +36,38 @@ impl<'a> Preview<'a> {
     pub fn new(flow: &'a Flow<'a>, scope: NameScope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
         let mut machine = SymbolicMachine::new(flow, flow.parents().function(scope.statement), Some(scope));
         (machine.keeps_calls, machine.statements) = (keeps_calls, statements);
-        let (mut state, mut ends) = (Some(SymbolicState::default()), Vec::new());
-        for &statement in statements {
-            state = machine.region(statement, state);
-            ends.push(machine.items.len());
+        Preview { machine, scope, state: Some(SymbolicState::default()), ends: Vec::new() }
+    }
+
+    /// Executes those of the first `count` statements that have not been. All else speaks of the executed ones.
+    pub fn execute(&mut self, count: usize) {
+        for &statement in self.machine.statements[..count].iter().skip(self.ends.len()) {
+            self.state = self.machine.region(statement, self.state.take());
+            self.ends.push(self.machine.items.len());
         }
-        Preview { machine, scope, ends }
+    }
+
+    /// If not, a preview without `keeps_calls` is the same.
+    pub fn has_kept_calls(&self) -> bool {
+        self.machine.has_kept_call
+    }
+
+    /// Why [`Preview::sends`] will fail for the executed statements, and for any more. It leaves no trace in the terms.
+    pub fn lasting_obstacle(
+        &mut self,
+        is_wanted: &dyn Fn(&[InstructionId]) -> bool,
+        listed: usize,
+        repeats_checks: bool,
+    ) -> Option<PreviewObstacle> {
+        // Later statements decide which calls stand for a persistent send.
+        let mut is_settled = true;
+        outline::each_send(&self.machine.items, &mut |send| {
+            is_settled &= send.prepared_as.or(send.started_as).is_none()
+        });
+        let store = is_settled.then(|| self.machine.terms.store.clone())?;
+        let obstacle = self.sends(self.ends.len(), is_wanted, listed, repeats_checks).err();
+        self.machine.terms.store = store;
+        obstacle
     }
 
     pub fn terms(&mut self) -> &mut Terms<'a> {

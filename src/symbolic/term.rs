@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
 use crate::algebra::{IntegerType, Interval};
 use crate::ir::{BinaryOp, FunctionId, Name, Program, RecordId, Span, Type, TypeId, UnaryOp, VariableId};
@@ -188,7 +189,20 @@ pub struct TermFacts {
     pub unknown: bool,
     /// It holds a value that is read from the state at the start.
     pub reads: bool,
+    /// It holds a comparison or a logical operator, outside any alias.
+    pub has_condition: bool,
 }
+
+/// An operation that is simplified, with its operands.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Derivation {
+    Binary(BinaryOp, Term, Term),
+    Not(Term),
+    Select(Term, Term, Term),
+}
+
+/// The numbers below this, which most operations ask for, are found without hashing.
+const SMALL_NUMBERS: usize = 16;
 
 pub struct Terms<'a> {
     pub program: &'a Program,
@@ -203,6 +217,11 @@ pub(super) struct TermStore {
     origins: Vec<SymbolOrigin>,
     /// The lvalue in which the program first kept a term.
     keepers: FxHashMap<Term, Name>,
+    /// Of sorts [`INT`] and [`LONG`].
+    small_numbers: [[Option<Term>; SMALL_NUMBERS]; 2],
+    derived: FxHashMap<Derivation, Term>,
+    /// How many terms have been rewritten to others.
+    rewrites: usize,
     /// Whether only what the standard says of MPI's constants may be relied on, and not what the vendors agree on.
     pub is_for_any_mpi: bool,
 }
@@ -224,15 +243,24 @@ impl TermNode {
         }
     }
 
-    pub fn operands(&self) -> Vec<Term> {
-        match self {
-            TermNode::Query(_, operands) | TermNode::Call(operands) => operands.to_vec(),
-            TermNode::Sum(_, parts) => parts.iter().map(|part| part.0).collect(),
-            TermNode::Unary(_, a) | TermNode::Convert(a) | TermNode::Address(a) | TermNode::Load(_, a) => vec![*a],
-            TermNode::Member(a, ..) | TermNode::Alias(_, a) => vec![*a],
-            TermNode::Binary(_, a, b) | TermNode::Element(a, b) | TermNode::Pointee(a, b) => vec![*a, *b],
-            TermNode::Select(a, b, c) => vec![*a, *b, *c],
-            _ => Vec::new(),
+    pub fn operands(&self) -> SmallVec<[Term; 4]> {
+        match *self {
+            TermNode::Query(_, ref operands) | TermNode::Call(ref operands) => SmallVec::from_slice(operands),
+            TermNode::Sum(_, ref parts) => parts.iter().map(|part| part.0).collect(),
+            TermNode::Unary(_, a) | TermNode::Convert(a) | TermNode::Address(a) | TermNode::Load(_, a) => smallvec![a],
+            TermNode::Member(a, ..) | TermNode::Alias(_, a) => smallvec![a],
+            TermNode::Binary(_, a, b) | TermNode::Element(a, b) | TermNode::Pointee(a, b) => smallvec![a, b],
+            TermNode::Select(a, b, c) => smallvec![a, b, c],
+            _ => SmallVec::new(),
+        }
+    }
+
+    /// Whether it is a comparison or a logical operator.
+    pub(super) fn is_test(&self) -> bool {
+        match *self {
+            TermNode::Binary(op, ..) => op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or),
+            TermNode::Unary(op, _) => op == UnaryOp::Not,
+            _ => false,
         }
     }
 }
@@ -305,6 +333,19 @@ impl<'a> Terms<'a> {
         Term(index as u32)
     }
 
+    /// What `derive` makes of an operation. That is remembered unless it rewrote a term, which hands on the name that
+    /// the term has at the time.
+    pub(super) fn derived(&mut self, operation: Derivation, derive: impl FnOnce(&mut Self) -> Term) -> Term {
+        if let Some(&known) = self.store.derived.get(&operation) {
+            return known;
+        }
+        let (rewrites, term) = (self.store.rewrites, derive(self));
+        if self.store.rewrites == rewrites {
+            Rc::make_mut(&mut self.store).derived.insert(operation, term);
+        }
+        term
+    }
+
     fn derive_facts(&self, node: &TermNode, sort: Sort) -> TermFacts {
         let none = Loops::default();
         let range = self.derive_range(node, sort);
@@ -316,6 +357,7 @@ impl<'a> Terms<'a> {
             varies_unknowably: none,
             unknown: false,
             reads: false,
+            has_condition: node.is_test(),
         };
         for operand in node.operands() {
             let inner = self.facts(operand);
@@ -325,6 +367,7 @@ impl<'a> Terms<'a> {
             facts.varies_unknowably.0 |= inner.varies_unknowably.0;
             facts.unknown |= inner.unknown;
             facts.reads |= inner.reads;
+            facts.has_condition |= inner.has_condition;
         }
         match *node {
             TermNode::Carried(symbol) => facts.varies = self.origin(symbol).loops,
@@ -335,14 +378,21 @@ impl<'a> Terms<'a> {
             }
             TermNode::Undefined => facts.unknown = true,
             TermNode::Load(None, _) => facts.reads = true,
-            TermNode::Alias(..) => facts.size = 1,
+            TermNode::Alias(..) => (facts.size, facts.has_condition) = (1, false),
             _ => {}
         }
         facts
     }
 
     pub fn int(&mut self, value: i128, sort: Sort) -> Term {
-        self.intern(TermNode::Int(sort.wrap(value)), sort)
+        let (INT | LONG, Ok(number @ ..SMALL_NUMBERS)) = (sort, usize::try_from(value)) else {
+            return self.intern(TermNode::Int(sort.wrap(value)), sort);
+        };
+        let row = usize::from(sort == LONG);
+        self.store.small_numbers[row][number].unwrap_or_else(|| {
+            let term = self.intern(TermNode::Int(value), sort);
+            *Rc::make_mut(&mut self.store).small_numbers[row][number].insert(term)
+        })
     }
 
     pub fn float(&mut self, value: f64, sort: Sort) -> Term {
@@ -405,16 +455,29 @@ impl<'a> Terms<'a> {
         replace: &mut dyn FnMut(&mut Self, Term) -> Option<Term>,
         done: &mut FxHashMap<Term, Term>,
     ) -> Term {
-        if let Some(result) = done.get(&term).copied().or_else(|| replace(self, term)) {
+        // A lower term is gone through again sooner than it is looked up.
+        const LOWEST_REMEMBERED: u32 = 4;
+        let is_remembered = self.facts(term).height >= LOWEST_REMEMBERED;
+        let known = if is_remembered { done.get(&term).copied() } else { None };
+        if let Some(result) = known.or_else(|| replace(self, term)) {
             return result;
         }
-        let old = self.node(term).operands();
-        let new: Vec<Term> = old.iter().map(|&operand| self.rewrite_once(operand, replace, done)).collect();
-        let result = if old == new { term } else { self.rebuild(term, &new) };
-        if let Some(name) = self.store.keepers.get(&term).filter(|_| result != term).cloned() {
-            Rc::make_mut(&mut self.store).keepers.entry(result).or_insert(name);
+        let (mut operands, mut is_changed) = (self.node(term).operands(), false);
+        for operand in &mut operands {
+            let new = self.rewrite_once(*operand, replace, done);
+            is_changed |= std::mem::replace(operand, new) != new;
         }
-        done.insert(term, result);
+        let result = if is_changed { self.rebuild(term, &operands) } else { term };
+        if result != term {
+            let store = Rc::make_mut(&mut self.store);
+            store.rewrites += 1;
+            if let Some(name) = store.keepers.get(&term).cloned() {
+                store.keepers.entry(result).or_insert(name);
+            }
+        }
+        if is_remembered {
+            done.insert(term, result);
+        }
         result
     }
 

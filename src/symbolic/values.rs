@@ -23,16 +23,16 @@ impl SymbolicMachine<'_> {
     }
 
     /// A value as an lvalue holds it: a symbol takes the lvalue's name, and so does a long closed form.
-    pub(super) fn labelled(&mut self, value: Term, span: Span, name: impl Fn() -> Option<String>) -> Term {
+    pub(super) fn labelled(&mut self, value: Term, span: Span, name: impl FnOnce(&Self) -> Option<Name>) -> Term {
         let value = self.bounded(value, span);
         let is_plain = self.terms.is_literal(value) || (self.scope.is_some() && self.terms.keeper(value).is_some());
-        let Some(name) = (!is_plain).then(name).flatten() else { return value };
+        let Some(name) = (!is_plain).then(|| name(self)).flatten() else { return value };
         if self.scope.is_some() {
-            self.terms.keep_in(value, name.into());
+            self.terms.keep_in(value, name);
             return value;
         }
-        self.terms.name(value, self.frames.len(), || name.clone());
-        self.terms.alias(value, || name.into())
+        self.terms.name(value, self.frames.len(), || name.to_string());
+        self.terms.alias(value, || name)
     }
 
     pub(super) fn value(&mut self, id: ExprId, state: &SymbolicState) -> Term {
@@ -132,6 +132,7 @@ impl SymbolicMachine<'_> {
         let is_seen = |name: &Name| sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, value));
         let node = match (TermNode::literal(value, name), name) {
             (TermNode::Int(_), Some(name)) if is_seen(name) => TermNode::Enumerator(name.clone(), value),
+            (TermNode::Int(_), _) if sort == INT && sort.wrap(value) == value => return self.terms.int(value, sort),
             (node, _) => node,
         };
         self.terms.intern(node, sort)
@@ -184,8 +185,7 @@ impl SymbolicMachine<'_> {
                 }
                 let value = self.load(state.memory, place, &footprint);
                 let is_long = self.terms.facts(value).size > self.terms.facts(place).size + 1;
-                let name = is_long.then(|| self.terms.describe(place));
-                self.labelled(value, self.program[id].span, || name.clone())
+                self.labelled(value, self.program[id].span, |it| is_long.then(|| it.terms.describe(place).into()))
             }
         };
         (*self.terms.node(value) != TermNode::Undefined).then_some(value)
@@ -225,7 +225,7 @@ impl SymbolicMachine<'_> {
 
     pub(super) fn set_register(&mut self, variable: VariableId, value: Term, state: &mut SymbolicState) {
         let declared = &self.program[variable];
-        let value = self.labelled(value, declared.span, || declared.name.as_deref().map(str::to_owned));
+        let value = self.labelled(value, declared.span, |_| declared.name.clone());
         Rc::make_mut(&mut state.registers).insert(variable, value);
     }
 
@@ -291,8 +291,11 @@ impl SymbolicMachine<'_> {
             _ if is_bit_field => StoredContent::Unknown,
             StoredContent::Value(value) if !matches!(self.terms.sort(value), Sort::Float { .. }) => {
                 let is_fixed = self.terms.facts(place).size <= 4 && !self.terms.facts(place).unknown;
-                let name = if is_fixed && self.scope.is_none() { Some(self.terms.describe(place)) } else { None };
-                StoredContent::Value(self.labelled(value, span, || name.clone().or_else(|| program.c_text(written))))
+                let name = |machine: &Self| match is_fixed && machine.scope.is_none() {
+                    true => Some(machine.terms.describe(place).into()),
+                    false => program.c_text(written).map(Name::from),
+                };
+                StoredContent::Value(self.labelled(value, span, name))
             }
             content => content,
         };

@@ -121,32 +121,31 @@ pub fn longest(
     let spot = BlockSpot::before(context, run[0])
         .map_err(|reason| PreviewObstacle { reason: reason.into(), blocker: None })?;
     let scope = NameScope { loaded: context.loaded, statement: run[0] };
-    let mut previews = [true, false].map(|keeps_calls| {
-        std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(&context.flow, scope, run, keeps_calls)))
-    });
+    let mut previews = [true, false].map(|keeps_calls| Preview::new(&context.flow, scope, run, keeps_calls));
+    let sends =
+        |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| context.flow.call_sends(call));
+    // Where no block can name the first sends, the statements after them need not be executed.
+    if let Some(count) = (1..run.len()).find(sends) {
+        first_way(&mut previews, count, |preview, least, repeats_checks| {
+            let mut obstacle = |listed| preview.lasting_obstacle(&|path| need(path) >= least, listed, repeats_checks);
+            obstacle(0).filter(|_| obstacle(MOST_LISTED).is_some()).map_or(Ok(()), Err)
+        })?;
+    }
     let mut attempt = |count: usize| {
-        let mut obstacle = None;
-        for least in [Need::Welcome, Need::Required] {
-            for preview in &mut previews {
-                let preview = &mut *preview.borrow_mut();
-                for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
-                    let outcomes = [0, MOST_LISTED].map(|listed| {
-                        let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
-                        trial(context, &spot, preview, items, setting)
-                    });
-                    obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
-                    if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, effort(&it.code)))
-                    {
-                        return Ok((count, best));
-                    }
-                }
+        first_way(&mut previews, run.len(), |preview, least, repeats_checks| {
+            let outcomes = [0, MOST_LISTED].map(|listed| {
+                let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
+                trial(context, &spot, preview, items, setting)
+            });
+            let rank = |it: &BlockCandidate| (!it.is_exact, effort(&it.code));
+            match outcomes {
+                [Ok(looped), Ok(listed)] => Ok((count, std::cmp::min_by_key(looped, listed, rank))),
+                [Ok(only), _] | [_, Ok(only)] => Ok((count, only)),
+                [Err(obstacle), _] => Err(obstacle),
             }
-        }
-        Err(obstacle.expect("a failed attempt has left its obstacle"))
+        })
     };
     attempt(run.len()).or_else(|obstacle| {
-        let sends =
-            |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| context.flow.call_sends(call));
         let mut best = Err(obstacle);
         for count in (1..run.len()).filter(sends) {
             match attempt(count) {
@@ -156,6 +155,31 @@ pub fn longest(
         }
         best
     })
+}
+
+/// Tries the ways of writing a block, the best first, with so many statements executed. Each is a preview, the least need
+/// of a send that is named, and whether loops repeat their checks. If none will do, the obstacle is that of the first.
+fn first_way<T>(
+    previews: &mut [Preview; 2],
+    executed: usize,
+    mut attempt: impl FnMut(&mut Preview, Need, bool) -> Result<T, PreviewObstacle>,
+) -> Result<T, PreviewObstacle> {
+    let mut first = None;
+    for least in [Need::Welcome, Need::Required] {
+        for preview in &mut *previews {
+            preview.execute(executed);
+            for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
+                match attempt(preview, least, repeats_checks) {
+                    Ok(found) => return Ok(found),
+                    Err(obstacle) => _ = first.get_or_insert(obstacle),
+                }
+            }
+            if !preview.has_kept_calls() {
+                break;
+            }
+        }
+    }
+    Err(first.expect("a failed attempt has left its obstacle"))
 }
 
 /// Of reading it. A list of peers reads better than a shorter loop that chooses among them.
