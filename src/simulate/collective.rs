@@ -42,7 +42,7 @@ impl ScriptWriter<'_> {
             // Who receives what is not known here, so the members meet once their own messages have left.
             for (to, bytes) in sends {
                 let outgoing = self.outgoing(rank, to, bytes, ticket);
-                self.emit(rank, ScriptStep::Send(outgoing));
+                self.send(rank, outgoing);
             }
             let holds_all_up = collective.request.is_none() && !is_rooted && collective.kind != Scan;
             if let Some((communicator, members)) = group.filter(|_| holds_all_up) {
@@ -64,7 +64,7 @@ impl ScriptWriter<'_> {
             }
             let outgoing = self.outgoing(rank, to, bytes, ticket);
             let outgoing = self.addressed(outgoing, rank, to, envelope);
-            self.emit(rank, ScriptStep::Send(outgoing));
+            self.send(rank, outgoing);
         }
         incoming.for_each(|&(_, source)| self.receive(rank, Some(source), envelope, ticket));
     }

@@ -3,15 +3,13 @@
 //! A rank's clock may run ahead while it touches nothing shared. Before it sends, announces a phase or receives from
 //! any source it waits its turn, so the fabric and the mail see those in order of time.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use rustc_hash::FxHashMap;
 
+use super::agenda::Agenda;
 use super::fabric::{Fabric, Transit};
 use super::mail::Mail;
 use super::replay::Replay;
-use super::script::{Conveyance, Outgoing, ScriptStep, Scripts, Ticket};
+use super::script::{Conveyance, Posting, ScriptStep, Scripts, Ticket};
 use super::tally::{DelayTally, PolicyOutcome};
 use super::watch::Watch;
 use crate::mpi::SendMode;
@@ -20,8 +18,8 @@ use crate::traffic::{CommunicatorId, SiteId, WorldRank};
 #[derive(Clone, Default)]
 struct RankState {
     next: usize,
-    /// The turns that are left of each loop that it is in.
-    turns: Vec<u64>,
+    /// For each loop that it is in, the turns that are left, and where the loop starts.
+    loops: Vec<(u64, usize)>,
     clock: f64,
     /// Seconds computed since the last site, which are not yet on the clock.
     work: f64,
@@ -46,17 +44,18 @@ struct Flight {
     arrival: Option<f64>,
     /// On the packet network: how long it takes, and its link.
     packet: (f64, u32),
-    /// Its way and size, while it waits for its receive before it leaves.
-    held: Option<(Conveyance, u64)>,
+    /// Its place among the scripts' sends, while it waits for its receive before it leaves.
+    held: Option<u32>,
     receiver: Receiver,
     /// The ticket of a synchronous send until the message is matched, and of one that was held until it has arrived.
-    sender: Option<Ticket>,
+    sender: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Receiver {
     Awaited,
-    Matched(Ticket),
+    /// With the ticket of the receive.
+    Matched(u32),
     Nobody,
 }
 
@@ -75,7 +74,7 @@ struct Engine<'a> {
     mail: Mail,
     tally: DelayTally,
     /// Times are not negative, so their bits sort as they do.
-    agenda: BinaryHeap<Reverse<(u64, Happening)>>,
+    agenda: Agenda<Happening>,
     ranks: Vec<RankState>,
     tickets: Vec<RequestProgress>,
     flights: Vec<Flight>,
@@ -98,14 +97,14 @@ pub(super) fn run_watching<'a>(
     replay: Option<&'a mut Replay>,
     watch: Watch,
 ) -> (PolicyOutcome, Watch) {
-    let mut unfinished: Vec<WorldRank> = (0..scripts.ranks.len() as u32).map(WorldRank).collect();
+    let mut unfinished: Vec<WorldRank> = (0..scripts.starts.len() as u32).map(WorldRank).collect();
     let mut engine = Engine {
         scripts,
         fabric,
         mail: Mail::new(scripts),
         tally: DelayTally::new(),
-        agenda: unfinished.iter().map(|&rank| Reverse((0, Happening::RankResumes(rank)))).collect(),
-        ranks: vec![RankState::default(); scripts.ranks.len()],
+        agenda: Agenda::new(unfinished.iter().copied().map(Happening::RankResumes)),
+        ranks: scripts.starts.iter().map(|&next| RankState { next, ..RankState::default() }).collect(),
         tickets: vec![RequestProgress::default(); scripts.tickets.len()],
         flights: Vec::new(),
         spare_flights: Vec::new(),
@@ -116,7 +115,7 @@ pub(super) fn run_watching<'a>(
     };
     let (mut now, mut channels_to) = (0.0, None);
     while !unfinished.is_empty() {
-        while let Some(Reverse((time, happening))) = engine.agenda.pop() {
+        while let Some((time, happening)) = engine.agenda.pop() {
             now = f64::from_bits(time).max(now);
             match happening {
                 Happening::PacketStarts(flight) => engine.start_packet(flight as usize, now),
@@ -133,14 +132,14 @@ pub(super) fn run_watching<'a>(
 }
 
 fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
-    let mut channels = vec![Vec::new(); scripts.ranks.len()];
+    let mut channels = vec![Vec::new(); scripts.starts.len()];
     scripts.receivers.iter().enumerate().for_each(|(channel, receiver)| channels[receiver.index()].push(channel));
     channels
 }
 
 impl Engine<'_> {
     fn schedule(&mut self, time: f64, happening: Happening) {
-        self.agenda.push(Reverse((time.to_bits(), happening)));
+        self.agenda.push(time.to_bits(), happening);
     }
 
     fn record(&mut self, note: impl FnOnce(&mut Replay)) {
@@ -151,15 +150,16 @@ impl Engine<'_> {
 
     /// Runs a rank until it blocks, ends, or must wait its turn.
     fn resume(&mut self, rank: WorldRank, now: f64) {
-        let script = &self.scripts.ranks[rank.index()];
         let state = &mut self.ranks[rank.index()];
         state.clock = state.clock.max(now);
-        while let Some(&operation) = script.get(self.ranks[rank.index()].next) {
-            if !self.perform(rank, operation, now) {
-                return;
-            }
-            self.ranks[rank.index()].next += 1;
+        let mut at = state.next;
+        while let Some(next) = self.perform(rank, at, now) {
+            at = next;
         }
+        self.ranks[rank.index()].next = at;
+    }
+
+    fn end(&mut self, rank: WorldRank, now: f64) {
         let state = &mut self.ranks[rank.index()];
         self.watch.is_outside(rank, state.clock);
         state.clock += std::mem::take(&mut state.work);
@@ -180,23 +180,29 @@ impl Engine<'_> {
         clock <= now
     }
 
-    /// Whether the operation is done. If not, it is tried again when the rank resumes.
-    fn perform(&mut self, rank: WorldRank, operation: ScriptStep, now: f64) -> bool {
-        let state = &mut self.ranks[rank.index()];
-        match operation {
+    /// Where the script goes on after that operation. If it is not done, it is tried again when the rank resumes.
+    fn perform(&mut self, rank: WorldRank, at: usize, now: f64) -> Option<usize> {
+        let (scripts, state) = (self.scripts, &mut self.ranks[rank.index()]);
+        match scripts.steps[at] {
             ScriptStep::Compute(seconds) => {
                 state.work += seconds;
                 self.record(|replay| replay.computed(rank, seconds));
             }
             ScriptStep::Overhead(seconds) => state.clock += seconds,
-            ScriptStep::Loop(turns) => state.turns.push(turns),
-            ScriptStep::Next(start) => {
-                if let Some(left) = state.turns.pop().filter(|&left| left > 1) {
-                    state.turns.push(left - 1);
-                    state.next = start as usize - 1;
+            ScriptStep::Loop(turns) => state.loops.push((turns, at)),
+            ScriptStep::Next => match state.loops.last_mut() {
+                Some((left @ 2.., start)) => {
+                    *left -= 1;
+                    return Some(*start + 1);
                 }
+                _ => _ = state.loops.pop(),
+            },
+            ScriptStep::Jump(next) => return Some(next),
+            ScriptStep::End => {
+                self.end(rank, now);
+                return None;
             }
-            ScriptStep::Reach(site) => return self.reach(rank, site, now),
+            ScriptStep::Reach(site) => return self.reach(rank, site, now).then_some(at + 1),
             ScriptStep::Wait(ticket) => match self.tickets[ticket as usize] {
                 RequestProgress { open: 0, end, copying } => {
                     state.clock = state.clock.max(end) + copying;
@@ -205,15 +211,19 @@ impl Engine<'_> {
                 }
                 _ => {
                     state.waits_for = Some(ticket as usize);
-                    return false;
+                    return None;
                 }
             },
-            ScriptStep::Send(_) | ScriptStep::Receive { channel: None, .. } if state.clock > now => {
-                return self.has_turn(rank, now);
+            ScriptStep::Send(message) => {
+                self.has_turn(rank, now).then_some(())?;
+                self.send(rank, message, now);
             }
-            ScriptStep::Send(message) => self.send(rank, message, now),
-            ScriptStep::Receive { channel, envelope, ticket } => {
+            ScriptStep::Receive(posting) => {
+                let Posting { channel, envelope, ticket } = scripts.receives[posting as usize];
                 let (clock, ticket) = (state.clock, ticket as usize);
+                if channel.is_none() && !self.has_turn(rank, now) {
+                    return None;
+                }
                 let progress = &mut self.tickets[ticket];
                 (progress.open, progress.end) = (progress.open + 1, progress.end.max(clock));
                 self.record(|replay| replay.posted(rank, channel, envelope, ticket));
@@ -224,7 +234,7 @@ impl Engine<'_> {
             }
             ScriptStep::Meet { communicator, members } => self.meet(rank, communicator, members as usize),
         }
-        true
+        Some(at + 1)
     }
 
     /// At a phase's first site, the rank announces it ahead of the computation before the site. What usually follows
@@ -255,16 +265,20 @@ impl Engine<'_> {
     fn close(&mut self, ticket: Ticket, end: f64) {
         let progress = &mut self.tickets[ticket];
         (progress.open, progress.end) = (progress.open.saturating_sub(1), progress.end.max(end));
+        if progress.open > 0 {
+            return;
+        }
         let (progress, rank) = (*progress, self.scripts.tickets[ticket]);
         let state = &mut self.ranks[rank.index()];
-        if progress.open == 0 && state.waits_for == Some(ticket) {
+        if state.waits_for == Some(ticket) {
             let time = progress.end.max(state.clock);
             state.waits_for = None;
             self.schedule(time, Happening::RankResumes(rank));
         }
     }
 
-    fn send(&mut self, rank: WorldRank, message: Outgoing, now: f64) {
+    fn send(&mut self, rank: WorldRank, number: u32, now: f64) {
+        let message = self.scripts.sends[number as usize];
         let ticket = message.ticket as usize;
         let channel = message.channel.map(|channel| channel as usize);
         let is_eager = self
@@ -276,9 +290,9 @@ impl Engine<'_> {
             issued: now,
             arrival: None,
             packet: (0.0, 0),
-            held: is_held.then_some((message.way, message.bytes)),
+            held: is_held.then_some(number),
             receiver: if channel.is_some() { Receiver::Awaited } else { Receiver::Nobody },
-            sender: ((message.mode == SendMode::Synchronous || is_held) && channel.is_some()).then_some(ticket),
+            sender: ((message.mode == SendMode::Synchronous || is_held) && channel.is_some()).then_some(message.ticket),
         };
         let index = self.spare_flights.pop().unwrap_or_else(|| {
             self.flights.push(flight);
@@ -318,8 +332,8 @@ impl Engine<'_> {
     }
 
     fn release(&mut self, index: usize, now: f64) {
-        if let Some((way, bytes)) = self.flights[index].held.take() {
-            self.launch(index, way, bytes, now);
+        if let Some(message) = self.flights[index].held.take().map(|number| self.scripts.sends[number as usize]) {
+            self.launch(index, message.way, message.bytes, now);
             self.land(index);
         }
     }
@@ -332,14 +346,14 @@ impl Engine<'_> {
     }
 
     fn pair_off(&mut self, index: usize, receive: Ticket) {
-        self.flights[index].receiver = Receiver::Matched(receive);
+        self.flights[index].receiver = Receiver::Matched(receive as u32);
         self.record(|replay| replay.matched(index, receive));
         if self.flights[index].held.is_some() {
             return self.schedule(self.tickets[receive].end, Happening::Cleared(index as u32));
         }
         self.tickets[receive].copying += self.fabric.cluster().map_or(0.0, |cluster| cluster.overhead_seconds);
         if let Some(sender) = self.flights[index].sender.take() {
-            self.close(sender, self.tickets[receive].end);
+            self.close(sender as Ticket, self.tickets[receive].end);
         }
         self.land(index);
     }
@@ -348,7 +362,7 @@ impl Engine<'_> {
     fn land(&mut self, index: usize) {
         let Flight { arrival: Some(arrival), receiver, sender, .. } = self.flights[index] else { return };
         if let Receiver::Matched(ticket) = receiver {
-            [Some(ticket), sender].into_iter().flatten().for_each(|ticket| self.close(ticket, arrival));
+            [Some(ticket), sender].into_iter().flatten().for_each(|ticket| self.close(ticket as Ticket, arrival));
         }
         if receiver != Receiver::Awaited {
             self.spare_flights.push(index);

@@ -46,16 +46,21 @@ pub(super) enum Transit {
     Packet { start: f64, seconds: f64, link: u32 },
 }
 
-/// The state of one link.
+/// What each message over a link looks at.
 #[derive(Clone, Default)]
-struct LinkState<'a> {
-    standing: Option<Berth>,
+struct LinkState {
+    standing: Option<Box<Berth>>,
     rate: f64,
     /// When its set-up ends, and when all that is queued on it has been sent.
     ready: f64,
     free: f64,
     last_used: f64,
     bytes_without_circuit: u64,
+}
+
+/// What announcements ask of a link.
+#[derive(Clone, Default)]
+struct LinkRequest<'a> {
     /// The circuit that ranks have asked for, its rate, and how many of them want it.
     wanted: Option<(&'a Berth, f64)>,
     wanted_by: u32,
@@ -74,7 +79,8 @@ pub(super) struct Fabric<'a> {
     network: &'a Network,
     scripts: &'a Scripts,
     control: CircuitControl<'a>,
-    lines: Vec<LinkState<'a>>,
+    lines: Vec<LinkState>,
+    requests: Vec<LinkRequest<'a>>,
     /// By slot. A slot that has never been used is empty.
     resources: Vec<Vec<Resource>>,
     /// For each node, when its packet link is free in each direction.
@@ -126,6 +132,7 @@ impl<'a> Fabric<'a> {
             scripts,
             control,
             lines: vec![LinkState { rate: network.circuit_rate, ..LinkState::default() }; scripts.links.len()],
+            requests: vec![LinkRequest::default(); scripts.links.len()],
             resources: vec![Vec::new(); network.slots as usize],
             packet_out: vec![0.0; scripts.nodes as usize],
             packet_in: vec![0.0; scripts.nodes as usize],
@@ -148,22 +155,22 @@ impl<'a> Fabric<'a> {
         let CircuitControl::Planned(timetable) = self.control else { return };
         let mut to_grant = Vec::new();
         for (link, berth, rate) in timetable.requests(new, rank) {
-            let line = &mut self.lines[link];
-            (line.wanted, line.wanted_by) = (Some((berth, rate)), line.wanted_by + 1);
-            if line.standing.as_ref() == Some(berth) {
+            let (line, request) = (&mut self.lines[link], &mut self.requests[link]);
+            (request.wanted, request.wanted_by) = (Some((berth, rate)), request.wanted_by + 1);
+            if line.standing.as_deref() == Some(berth) {
                 line.rate = rate;
             } else {
                 self.take_down(link);
-                to_grant.append(&mut self.lines[link].blocks);
+                to_grant.append(&mut self.requests[link].blocks);
                 to_grant.push(link);
             }
         }
         for (link, ..) in timetable.requests(old, rank) {
-            self.lines[link].wanted_by -= 1;
-            if self.lines[link].wanted_by == 0 {
-                self.lines[link].wanted = None;
+            self.requests[link].wanted_by -= 1;
+            if self.requests[link].wanted_by == 0 {
+                self.requests[link].wanted = None;
                 self.take_down(link);
-                to_grant.append(&mut self.lines[link].blocks);
+                to_grant.append(&mut self.requests[link].blocks);
             }
         }
         to_grant.into_iter().for_each(|link| self.grant(link, now));
@@ -171,11 +178,11 @@ impl<'a> Fabric<'a> {
 
     /// Sets up the circuit that is wanted on a link, unless another that is still wanted is in its way.
     fn grant(&mut self, link: usize, now: f64) {
-        let LinkState { wanted: Some((berth, rate)), standing: None, .. } = self.lines[link] else { return };
-        let blocker = self.holders(berth.slot, &berth.resources).find(|&holder| self.lines[holder].wanted.is_some());
+        let (Some((berth, rate)), None) = (self.requests[link].wanted, &self.lines[link].standing) else { return };
+        let blocker = self.holders(berth.slot, &berth.resources).find(|&holder| self.requests[holder].wanted.is_some());
         match blocker {
-            Some(blocker) if self.lines[blocker].blocks.contains(&link) => {}
-            Some(blocker) => self.lines[blocker].blocks.push(link),
+            Some(blocker) if self.requests[blocker].blocks.contains(&link) => {}
+            Some(blocker) => self.requests[blocker].blocks.push(link),
             None => self.set_up(link, berth.clone(), rate, now),
         }
     }
@@ -186,7 +193,7 @@ impl<'a> Fabric<'a> {
 
     fn take_down(&mut self, link: usize) {
         let line = &mut self.lines[link];
-        if let Some(Berth { slot, resources }) = line.standing.take() {
+        if let Some(Berth { slot, resources }) = line.standing.take().map(|berth| *berth) {
             resources
                 .iter()
                 .for_each(|&id| self.resources[slot][id as usize] = Resource { link: None, free: line.free });
@@ -205,7 +212,7 @@ impl<'a> Fabric<'a> {
             (resource.link, start) = (Some(link as u32), start.max(resource.free));
         }
         let (line, ready) = (&mut self.lines[link], start + self.network.setup_seconds);
-        (line.standing, line.rate, line.ready, line.free) = (Some(berth), rate, ready, ready);
+        (line.standing, line.rate, line.ready, line.free) = (Some(Box::new(berth)), rate, ready, ready);
         line.bytes_without_circuit = 0;
         self.reconfigurations += 1;
     }
@@ -241,11 +248,11 @@ impl<'a> Fabric<'a> {
         line.last_used = now;
         if line.standing.is_none() && !is_ideal {
             line.bytes_without_circuit = line.bytes_without_circuit.saturating_add(bytes);
-            match (self.control, self.network.packet_rate, line.wanted) {
+            match (self.control, self.network.packet_rate, &self.requests[link].wanted) {
                 (CircuitControl::Threshold(least), ..) if line.bytes_without_circuit >= least => {
                     self.set_up_on_demand(link, now)
                 }
-                (_, None, Some((berth, rate))) => self.set_up(link, berth.clone(), rate, now),
+                (_, None, &Some((berth, rate))) => self.set_up(link, berth.clone(), rate, now),
                 (_, None, None) => self.set_up_on_demand(link, now),
                 _ => {}
             }

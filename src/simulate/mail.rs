@@ -114,7 +114,7 @@ impl Mail {
         Mail {
             pool: Pool { entries: vec![unused], spare: Vec::new(), count: 0 },
             channels: scripts.receivers.iter().map(channel).collect(),
-            wildcards: vec![Wildcards::default(); scripts.ranks.len()],
+            wildcards: vec![Wildcards::default(); scripts.starts.len()],
         }
     }
 

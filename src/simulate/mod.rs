@@ -2,6 +2,7 @@
 //!
 //! `docs/simulate.md` states the model. All policies run the same scripts, and differ only in the [`fabric`].
 
+mod agenda;
 mod collective;
 mod engine;
 mod fabric;
@@ -129,14 +130,15 @@ pub fn run(traffic: &Traffic, plan: &Plan, options: &SimulationOptions) -> Resul
     let timetable = Timetable::new(traffic, plan, options.network, &scripts);
     let simulate =
         |control: CircuitControl| engine::run(&scripts, Fabric::new(options.network, &scripts, control), None);
-    let (planned, ideal) =
-        rayon::join(|| simulate(CircuitControl::Planned(&timetable)), || simulate(CircuitControl::Ideal));
-    let packet = options.network.packet_rate.map(|_| simulate(CircuitControl::Packet));
-    let fixed = if packet.is_some() { options.threshold_bytes } else { Some(0) };
-    let mut tried = match fixed {
+    let has_packets = options.network.packet_rate.is_some();
+    let fixed = if has_packets { options.threshold_bytes } else { Some(0) };
+    let thresholds = || match fixed {
         Some(bytes) => vec![(fixed, simulate(CircuitControl::Threshold(bytes)))],
         None => sweep_thresholds(&scripts, |bytes| simulate(CircuitControl::Threshold(bytes))),
     };
+    let circuits = || rayon::join(|| simulate(CircuitControl::Planned(&timetable)), || simulate(CircuitControl::Ideal));
+    let others = || rayon::join(|| has_packets.then(|| simulate(CircuitControl::Packet)), circuits);
+    let (mut tried, (packet, (planned, ideal))) = rayon::join(thresholds, others);
     let runs = 2 + usize::from(packet.is_some()) + tried.len();
     tried.splice(0..0, packet.filter(|_| fixed.is_none()).map(|packet| (None, packet)));
     let (threshold_bytes, threshold) = best_of(&tried);

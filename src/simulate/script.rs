@@ -1,4 +1,7 @@
 //! Turns the traffic's one list of steps into a script for each rank, with loops left rolled.
+//!
+//! Ranks take turns at the same parts of their scripts. So what is stored side by side is one part for all ranks, and a
+//! run reads memory in order.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -17,6 +20,8 @@ use crate::traffic::{
 const MOST_OPERATIONS: usize = 50_000_000;
 /// A run may have this many operations of any kind for each message that it may have.
 const OPERATIONS_FOR_EACH_MESSAGE: f64 = 32.0;
+/// The most operations of a script that are stored together.
+const LONGEST_PART: usize = 32;
 
 /// Counts what a rank has started and not yet seen complete. The first tickets are the ranks' own, for calls that block.
 pub(super) type Ticket = usize;
@@ -28,13 +33,9 @@ pub(super) enum ScriptStep {
     Compute(f64),
     /// Time that MPI itself takes.
     Overhead(f64),
-    Send(Outgoing),
-    /// `channel` is `None` if any source will do.
-    Receive {
-        channel: Option<u32>,
-        envelope: MatchKey,
-        ticket: u32,
-    },
+    /// Each has its place in a list of [`Scripts`].
+    Send(u32),
+    Receive(u32),
     Wait(u32),
     /// Takes up the rank's own ticket until all the members have come, and sends nothing.
     Meet {
@@ -42,8 +43,19 @@ pub(super) enum ScriptStep {
         members: u32,
     },
     Loop(u64),
-    /// Ends a turn, and goes back to that operation if there is another.
-    Next(u32),
+    /// Ends a turn of the innermost loop.
+    Next,
+    /// The script goes on there.
+    Jump(usize),
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Posting {
+    /// `None` if any source will do.
+    pub channel: Option<u32>,
+    pub envelope: MatchKey,
+    pub ticket: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +115,11 @@ pub(super) struct NodePair {
 
 #[derive(Default)]
 pub(super) struct Scripts {
-    pub ranks: Vec<Vec<ScriptStep>>,
+    pub steps: Vec<ScriptStep>,
+    /// Of each rank's script.
+    pub starts: Vec<usize>,
+    pub sends: Vec<Outgoing>,
+    pub receives: Vec<Posting>,
     pub nodes: u32,
     pub sites: usize,
     pub links: Vec<NodePair>,
@@ -131,6 +147,8 @@ pub(super) struct ScriptWriter<'a> {
     pub expander: &'a Expander<'a>,
     pub senders: Senders,
     scripts: Scripts,
+    /// Each rank's script so far.
+    ranks: Vec<Vec<ScriptStep>>,
     /// Whether some receive names each channel.
     channels: IndexMap<(WorldRank, WorldRank), bool, FxBuildHasher>,
     tickets: FxHashMap<(WorldRank, RequestId), u32>,
@@ -150,7 +168,6 @@ impl Scripts {
     pub fn compile(traffic: &Traffic, options: &SimulationOptions) -> Result<Scripts> {
         let size = traffic.size as usize;
         let scripts = Scripts {
-            ranks: vec![Vec::new(); size],
             nodes: options.network.nodes_for(traffic.size)?,
             sites: traffic.sites.len(),
             takes_any: vec![false; size],
@@ -164,6 +181,7 @@ impl Scripts {
             expander: &Expander::new(traffic, options.expansion),
             senders: Senders::default(),
             scripts,
+            ranks: vec![Vec::new(); size],
             channels: IndexMap::default(),
             tickets: FxHashMap::default(),
             loops: Vec::new(),
@@ -175,18 +193,37 @@ impl Scripts {
             executed: 0.0,
         };
         compiler.steps(&traffic.steps)?;
-        let ScriptWriter { mut scripts, channels, .. } = compiler;
+        let ScriptWriter { mut scripts, ranks, channels, .. } = compiler;
         scripts.receivers = channels.keys().map(|&(_, receiver)| receiver).collect();
         // A matrix has no receives, and its messages would otherwise be kept for ever.
         let is_read = |&channel: &u32| {
             channels[channel as usize] || scripts.takes_any[scripts.receivers[channel as usize].index()]
         };
-        for operation in scripts.ranks.iter_mut().flatten() {
-            if let ScriptStep::Send(message) = operation {
-                message.channel = message.channel.filter(is_read);
-            }
-        }
+        scripts.sends.iter_mut().for_each(|message| message.channel = message.channel.filter(is_read));
+        scripts.lay_out(&ranks);
         Ok(scripts)
+    }
+
+    /// The first part of every script, then the second, and so on. A part ends wherever a loop starts or ends.
+    fn lay_out(&mut self, scripts: &[Vec<ScriptStep>]) {
+        self.steps.reserve(scripts.iter().map(|script| script.len() + script.len() / 8 + 1).sum());
+        // What is left of each script, and where its latest part ends.
+        let mut open: Vec<(&[ScriptStep], Option<usize>)> = scripts.iter().map(|script| (&script[..], None)).collect();
+        while !open.is_empty() {
+            open.retain_mut(|(rest, end)| {
+                match *end {
+                    Some(end) => self.steps[end] = ScriptStep::Jump(self.steps.len()),
+                    None => self.starts.push(self.steps.len()),
+                }
+                let most = &rest[..rest.len().min(LONGEST_PART)];
+                let part = most.split_inclusive(|it| matches!(it, ScriptStep::Loop(_) | ScriptStep::Next)).next();
+                let part = part.unwrap_or_default();
+                self.steps.extend_from_slice(part);
+                (*rest, *end) = (&rest[part.len()..], Some(self.steps.len()));
+                self.steps.push(ScriptStep::End);
+                !rest.is_empty()
+            });
+        }
     }
 }
 
@@ -232,13 +269,13 @@ impl ScriptWriter<'_> {
         for (rank, start) in self.loops.pop().into_iter().flat_map(|open| open.started) {
             self.depths[rank.index()] -= 1;
             self.sites[rank.index()] = None;
-            let script = &mut self.scripts.ranks[rank.index()];
+            let script = &mut self.ranks[rank.index()];
             let computed = |operation: &ScriptStep| {
                 if let ScriptStep::Compute(seconds) = operation { Some(*seconds) } else { None }
             };
             match script[start..].iter().map(computed).sum::<Option<f64>>() {
                 Some(seconds) => _ = script.splice(start - 1.., [ScriptStep::Compute(seconds * turns as f64)]),
-                None => script.push(ScriptStep::Next(start as u32)),
+                None => script.push(ScriptStep::Next),
             }
         }
         self.times = outside;
@@ -246,7 +283,7 @@ impl ScriptWriter<'_> {
     }
 
     pub fn emit(&mut self, rank: WorldRank, operation: ScriptStep) {
-        let script = &mut self.scripts.ranks[rank.index()];
+        let script = &mut self.ranks[rank.index()];
         for open in &mut self.loops[self.depths[rank.index()]..] {
             script.push(ScriptStep::Loop(open.turns));
             open.started.push((rank, script.len()));
@@ -339,10 +376,16 @@ impl ScriptWriter<'_> {
         }
     }
 
+    pub fn send(&mut self, rank: WorldRank, message: Outgoing) {
+        self.emit(rank, ScriptStep::Send(self.scripts.sends.len() as u32));
+        self.scripts.sends.push(message);
+    }
+
     pub fn receive(&mut self, rank: WorldRank, source: Option<WorldRank>, envelope: MatchKey, ticket: u32) {
         let channel = source.map(|source| self.channel(source, rank, true));
         self.scripts.takes_any[rank.index()] |= source.is_none();
-        self.emit(rank, ScriptStep::Receive { channel, envelope, ticket });
+        self.emit(rank, ScriptStep::Receive(self.scripts.receives.len() as u32));
+        self.scripts.receives.push(Posting { channel, envelope, ticket });
     }
 
     fn event(&mut self, event: &Event, lane: usize) {
@@ -370,7 +413,7 @@ impl ScriptWriter<'_> {
                 };
                 let outgoing = Outgoing { mode, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
                 let outgoing = self.addressed(outgoing, rank, peer, envelope(message));
-                self.emit(rank, ScriptStep::Send(outgoing));
+                self.send(rank, outgoing);
                 message.request.is_none()
             }
             Action::Receive(message) => {
@@ -395,7 +438,7 @@ impl ScriptWriter<'_> {
             Action::OneSided { .. } | Action::Access { .. } | Action::Compute { .. } => {
                 self.expander.flows(event, lane..lane + 1, Ok(1), &mut |flow| {
                     let outgoing = self.outgoing(flow.source, flow.destination, flow.bytes, rank.0);
-                    self.emit(rank, ScriptStep::Send(outgoing));
+                    self.send(rank, outgoing);
                 });
                 matches!(event.action, Action::Access { .. })
             }
