@@ -4,10 +4,9 @@
 //! they send. So the cost of a phase is a sum over its pairs, and does not depend on how other phases are cut.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::census::{Census, PairLoad, SiteCensus, merge};
 use super::profile::LeafProfile;
@@ -276,7 +275,8 @@ impl<'a> Costs<'a> {
         let demands = weighed(shares, self.network);
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
-        let is_carried = |share: &PairCost| schedule.find(share.demand.source, share.demand.destination).is_some();
+        let carried: FxHashSet<_> = schedule.circuits.iter().map(|it| (it.source, it.destination)).collect();
+        let is_carried = |share: &PairCost| carried.contains(&share.ends());
         let saved = self.shares[leaves.clone()].iter().map(|shares| saved_at_leaf(shares, slowdown, is_carried)).sum();
         Scheduled { degree: network::degree(&demands), price: self.price(leaves, saved), schedule }
     }
@@ -295,7 +295,7 @@ impl<'a> Costs<'a> {
 
 /// The pairs that an exchange leaves on the packet network hold up their neighbours, which costs up to half the gain.
 fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCost) -> bool) -> f64 {
-    let mut rounds = BTreeMap::<u32, [f64; 3]>::new();
+    let mut rounds = FxHashMap::<u32, [f64; 3]>::default();
     for share in shares {
         let [saved, carried, all] = rounds.entry(share.round).or_default();
         *all += share.off;
@@ -307,7 +307,9 @@ fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCo
     let gain = |[saved, carried, all]: [f64; 3]| {
         if is_exchange && saved > 0.0 { saved * (1.0 + carried / all) / 2.0 } else { saved }
     };
-    rounds.into_values().map(gain).sum()
+    let mut rounds = Vec::from_iter(rounds);
+    rounds.sort_unstable_by_key(|round| round.0);
+    rounds.into_iter().map(|round| gain(round.1)).sum()
 }
 
 /// Gives each pair the mean bytes of its exchange, so that an exchange is taken or left as a whole. `None` if that
@@ -334,7 +336,8 @@ fn weighed(shares: &[PairCost], network: &Network) -> Vec<PairDemand> {
     if network.torus.is_some() || shares.len() > MOST_TIED || !shares.iter().all(has_room) {
         return shares.iter().map(|share| share.demand).collect();
     }
-    let rounds = Vec::from_iter(shares.iter().map(|share| share.round).collect::<BTreeSet<_>>());
+    let mut rounds = Vec::from_iter(shares.iter().map(|share| share.round).collect::<FxHashSet<_>>());
+    rounds.sort_unstable();
     let weighed = |share: &PairCost| {
         let lead = ORDERED_ROUNDS.saturating_sub(rounds.partition_point(|&round| round < share.round) as u64);
         PairDemand { bytes: (share.demand.bytes.max(1) << TIE_BITS) + lead, ..share.demand }
