@@ -4,11 +4,15 @@ use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::rc::Rc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::{Linear, gcd};
+
+type Factors<S> = SmallVec<[S; 4]>;
 
 /// At least one factor, in ascending order. Products are ordered by their degree first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Monomial<S>(Vec<S>);
+struct Monomial<S>(Factors<S>);
 
 impl<S: Ord> Ord for Monomial<S> {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -40,10 +44,10 @@ impl<S> From<i128> for Polynomial<S> {
 
 impl<S: Ord + Copy> Polynomial<S> {
     pub fn symbol(symbol: S) -> Polynomial<S> {
-        Polynomial(Rc::new(Linear::symbol(Monomial(vec![symbol]))))
+        Polynomial(Rc::new(Linear::symbol(Monomial(smallvec![symbol]))))
     }
 
-    fn from_terms(terms: impl IntoIterator<Item = (Vec<S>, i128)>) -> Polynomial<S> {
+    fn from_terms(terms: impl IntoIterator<Item = (Factors<S>, i128)>) -> Polynomial<S> {
         let (mut constant, mut products) = (0, Vec::new());
         for (factors, coefficient) in terms {
             match factors.is_empty() {
@@ -84,6 +88,16 @@ impl<S: Ord + Copy> Polynomial<S> {
         }
     }
 
+    /// Whether it is the symbol plus terms without it.
+    pub fn is_offset_from(&self, symbol: S) -> bool {
+        self.terms().filter(|term| term.0.contains(&symbol)).eq([(&[symbol][..], 1)])
+    }
+
+    /// `self - other`, if that is a constant.
+    pub fn distance_from(&self, other: &Polynomial<S>) -> Option<i128> {
+        (self.0.coefficients == other.0.coefficients).then(|| self.0.constant.saturating_sub(other.0.constant))
+    }
+
     /// With repeats.
     pub fn symbols(&self) -> impl Iterator<Item = S> + '_ {
         self.0.coefficients.iter().flat_map(|(product, _)| product.0.iter().copied())
@@ -108,7 +122,7 @@ impl<S: Ord + Copy> Polynomial<S> {
         for (factors, coefficient) in self.terms() {
             match without(factors, &[symbol]) {
                 Some(others) => factor.push((others, coefficient)),
-                None => rest.push((factors.to_vec(), coefficient)),
+                None => rest.push((Factors::from_slice(factors), coefficient)),
             }
         }
         (Polynomial::from_terms(factor), Polynomial::from_terms(rest))
@@ -162,8 +176,8 @@ impl<S: Ord + Copy> Polynomial<S> {
     }
 }
 
-fn without<S: Ord + Copy>(product: &[S], factors: &[S]) -> Option<Vec<S>> {
-    let mut rest = product.to_vec();
+fn without<S: Ord + Copy>(product: &[S], factors: &[S]) -> Option<Factors<S>> {
+    let mut rest = Factors::from_slice(product);
     for factor in factors {
         rest.remove(rest.iter().position(|symbol| symbol == factor)?);
     }
@@ -200,7 +214,7 @@ impl<S: Ord + Copy> Mul for &Polynomial<S> {
     fn mul(self, other: &Polynomial<S>) -> Polynomial<S> {
         Polynomial::from_terms(self.terms().flat_map(|(left, scale)| {
             other.terms().map(move |(right, coefficient)| {
-                let mut factors = [left, right].concat();
+                let mut factors = Factors::from_iter(left.iter().chain(right).copied());
                 factors.sort_unstable();
                 (factors, scale * coefficient)
             })

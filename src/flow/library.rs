@@ -24,8 +24,9 @@ impl<'a> Callee<'a> {
     pub fn of(program: &'a Program, id: FunctionId) -> Callee<'a> {
         let function = &program[id];
         let is_system = program.sources.is_system(function.span);
-        let listed =
-            || mpi::lookup(&function.name).map(Callee::Mpi).or(mpi::libc_effects(&function.name).map(Callee::Libc));
+        let listed = || {
+            mpi::lookup(&function.name).map(Callee::Mpi).or_else(|| mpi::libc_effects(&function.name).map(Callee::Libc))
+        };
         match &function.body {
             Body::Defined(definition) if is_system => listed().unwrap_or(Callee::Defined(definition)),
             Body::Defined(definition) => Callee::Defined(definition),

@@ -225,7 +225,7 @@ impl SectionTimeline {
 
     /// The variable that a section lies in, if that is certain.
     pub fn variable_of(&self, section: &Section) -> Option<VariableId> {
-        let (base, _) = self.symbols.split_address(section.address.as_ref()?)?;
+        let base = self.symbols.base_of(section.address.as_ref()?)?;
         match self.symbols.info(base).meaning {
             symbols::SymbolMeaning::Variable(variable) => Some(variable),
             _ => None,
@@ -234,7 +234,7 @@ impl SectionTimeline {
 
     /// When the variable or the allocation that a section lies in came into being.
     pub fn born_of_object(&self, section: &Section) -> Option<Time> {
-        let info = self.symbols.info(self.symbols.split_address(section.address.as_ref()?)?.0);
+        let info = self.symbols.info(self.symbols.base_of(section.address.as_ref()?)?);
         info.is_object().then_some(info.born)
     }
 
@@ -246,7 +246,7 @@ impl SectionTimeline {
             return false;
         };
         let (offset, prover) = (address - start, Prover::new(&self.symbols, facts));
-        self.symbols.split_address(&offset).is_none()
+        self.symbols.base_of(&offset).is_none()
             && prover.proves(&offset)
             && prover.proves(&(&(width - &offset) - bytes))
     }

@@ -60,7 +60,7 @@ impl SectionTimeline {
 
     /// The pointer that an address starts from.
     pub fn base(&self, address: &Poly) -> Option<SectionSymbol> {
-        Some(self.symbols.split_address(address)?.0)
+        self.symbols.base_of(address)
     }
 }
 

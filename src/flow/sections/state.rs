@@ -66,14 +66,15 @@ impl SectionState {
         else {
             return symbols.unknown(kind).into();
         };
-        let base = |address: &Poly| Some(symbols.split_address(address)?.0);
+        let base = symbols.base_of(address);
         let misses = |written: &Section| {
             let Some(start) = written.address.as_ref() else { return false };
             let width = written.bytes.as_ref().and_then(Poly::as_constant);
-            match ((start - address).as_constant(), width) {
+            match (start.distance_from(address), width) {
                 (Some(gap), Some(width)) => gap >= bytes || gap <= -width,
-                _ => base(start)
-                    .zip(base(address))
+                _ => symbols
+                    .base_of(start)
+                    .zip(base)
                     .is_some_and(|(one, other)| symbols.are_distinct(one, other, Time::MAX)),
             }
         };
@@ -103,8 +104,7 @@ impl SectionState {
     /// The places in variables and allocations to which the latest stores gave a known value, each once.
     pub fn known_cells(&self, symbols: &Symbols) -> Vec<(Section, ScalarClass)> {
         let is_fixed = |address: &Poly| {
-            let parts = symbols.split_address(address);
-            parts.is_some_and(|(base, offset)| symbols.info(base).is_object() && offset.as_constant().is_some())
+            address.near_symbol().map(|base| symbols.info(base)).is_some_and(|it| it.is_pointer && it.is_object())
         };
         let mut cells: Vec<(Section, ScalarClass)> = Vec::new();
         for (write, _) in self.writes.iter().take(WRITES_SEARCHED) {

@@ -301,11 +301,14 @@ impl Symbols {
         poly.substitute(|symbol| Some(value(symbol).or_else(|| folded(symbol)).unwrap_or(symbol.into())))
     }
 
-    /// The pointer that an address starts from, and the bytes from there.
+    /// The pointer that an address starts from.
+    pub(super) fn base_of(&self, address: &Poly) -> Option<SectionSymbol> {
+        address.symbols().find(|&symbol| self.info(symbol).is_pointer).filter(|&base| address.is_offset_from(base))
+    }
+
+    /// That pointer, and the bytes from there.
     pub(super) fn split_address(&self, address: &Poly) -> Option<(SectionSymbol, Poly)> {
-        let base = address.symbols().find(|&symbol| self.info(symbol).is_pointer)?;
-        let (factor, offset) = address.split(base);
-        (factor.as_constant() == Some(1)).then_some((base, offset))
+        self.base_of(address).map(|base| (base, address.split(base).1))
     }
 
     /// Whether two pointers lead into different objects by the way they came about: a pointer cannot lead into an

@@ -261,7 +261,7 @@ impl SectionWalker<'_> {
     /// What this call path's pointer reaches, which is often less than the same code reaches from all callers.
     pub fn objects_at(&self, address: Option<&Poly>, otherwise: impl FnOnce() -> Objects) -> Objects {
         let symbols = &self.timeline.symbols;
-        let targets = address.and_then(|address| symbols.info(symbols.split_address(address)?.0).targets.clone());
+        let targets = address.and_then(|address| symbols.info(symbols.base_of(address)?).targets.clone());
         targets.map_or_else(otherwise, |(objects, _)| objects)
     }
 
