@@ -3,7 +3,7 @@
 //! Pages that are never touched cost nothing, except under `ulimit -v`, which login nodes often set. There the stacks
 //! are smaller and fewer.
 
-use std::thread::{Builder, Scope, ScopedJoinHandle};
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 /// Holds the deepest program that the front end accepts, in a build without optimisation too.
 const STACK_BYTES: usize = 512 << 20;
@@ -17,6 +17,10 @@ fn memory_cap() -> Option<usize> {
 
 fn stack_bytes() -> usize {
     memory_cap().map_or(STACK_BYTES, |cap| STACK_BYTES.min(cap / CAPPED_SHARE))
+}
+
+fn builder() -> Builder {
+    Builder::new().name("mpiweave".into()).stack_size(stack_bytes())
 }
 
 /// How many threads may share one job.
@@ -39,8 +43,7 @@ pub enum Task<'scope, T> {
 
 impl<'scope, T: Send> Task<'scope, T> {
     pub fn start(scope: &'scope Scope<'scope, '_>, work: &'scope (impl Fn() -> T + Sync)) -> Self {
-        let thread = Builder::new().name("mpiweave".into()).stack_size(stack_bytes()).spawn_scoped(scope, work);
-        thread.map_or(Task::Deferred(work), Task::Started)
+        builder().spawn_scoped(scope, work).map_or(Task::Deferred(work), Task::Started)
     }
 
     pub fn finish(self) -> T {
@@ -57,6 +60,11 @@ pub fn beside<T: Send, U>(there: impl Fn() -> T + Sync, here: impl FnOnce() -> U
         let (task, done_here) = (Task::start(scope, &there), here());
         (task.finish(), done_here)
     })
+}
+
+/// Starts work that may turn out to be of no use, if there is a core and memory to spare. Nothing has to wait for it.
+pub fn on_spare_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<JoinHandle<T>> {
+    (memory_cap().is_none() && count() > 1).then(|| builder().spawn(work).ok())?
 }
 
 pub fn on_large_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {

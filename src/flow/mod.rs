@@ -66,11 +66,12 @@ use solver::NodeId;
 
 pub struct Flow<'a> {
     pub program: &'a Program,
-    known: KnownFacts,
+    known: Rc<KnownFacts>,
 }
 
+/// What has been worked out about one program.
 #[derive(Default)]
-struct KnownFacts {
+pub struct KnownFacts {
     parents: OnceCell<Parents>,
     pointers: OnceCell<Pointers>,
     callers: OnceCell<FxHashMap<FunctionId, Vec<InstructionId>>>,
@@ -106,6 +107,8 @@ struct KnownFacts {
     background: OnceCell<Footprint>,
     callbacks: OnceCell<Rc<Effects>>,
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
+    targets: RefCell<FxHashMap<ExprId, Objects>>,
+    points_to_starts: RefCell<FxHashMap<NodeId, bool>>,
     variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
     /// What a call does that may run any of these functions.
@@ -118,7 +121,12 @@ struct KnownFacts {
 
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
-        Flow { program, known: KnownFacts::default() }
+        Flow::knowing(program, Rc::default())
+    }
+
+    /// It goes on from, and adds to, what other flows of the same program know.
+    pub fn knowing(program: &'a Program, known: Rc<KnownFacts>) -> Flow<'a> {
+        Flow { program, known }
     }
 
     pub fn cfg(&self, definition: &Definition) -> Rc<Cfg> {
@@ -149,7 +157,8 @@ impl<'a> Flow<'a> {
     }
 
     fn targets(&self, pointer: ExprId) -> Objects {
-        self.objects_of_nodes(self.nodes(pointer))
+        let objects = || self.objects_of_nodes(self.nodes(pointer));
+        self.known.targets.borrow_mut().entry(pointer).or_insert_with(objects).clone()
     }
 
     fn node_objects(&self, node: NodeId) -> Objects {
@@ -171,7 +180,9 @@ impl<'a> Flow<'a> {
 
     /// Two such pointers that differ point into different objects.
     fn points_only_to_starts(&self, pointer: ExprId) -> bool {
-        self.nodes(pointer).iter().all(|&node| self.pointers().solver.points_only_to_starts(node))
+        let (solver, mut known) = (&self.pointers().solver, self.known.points_to_starts.borrow_mut());
+        let mut nodes = self.nodes(pointer).iter().map(|&node| solver.representative(node));
+        nodes.all(|node| *known.entry(node).or_insert_with(|| solver.points_only_to_starts(node)))
     }
 
     /// A variable that the solver never met as an object is numbered after those that it did.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -317,9 +318,11 @@ impl Loaded {
         directives.any(is_users) || self.has_unseen_macro(unit, name)
     }
 
-    /// Arms that were not compiled count once [`super::Variations`] has read them.
+    /// Arms that were not compiled count after [`super::Variations::reveal_macros`].
     fn has_unseen_macro(&self, unit: u32, name: &str) -> bool {
-        self.locator.units[unit as usize].tree.get().is_some_and(|tree| tree.macro_names.contains(name.as_bytes()))
+        let unit = &self.locator.units[unit as usize];
+        unit.reveals_macros.load(Ordering::Relaxed)
+            && unit.tree.get().is_some_and(|tree| tree.macro_names.contains(name.as_bytes()))
     }
 
     /// The tokens of a unit that hold the number of their line in this file, each with the offset at which its use ends.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::Transformation;
 use super::configurations::Outsiders;
+use super::forecast::Forecast;
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
 use crate::flow::Flow;
@@ -32,6 +34,24 @@ pub struct PassOptions {
     pub guide: Option<Arc<Guide>>,
 }
 
+impl PassOptions {
+    pub fn planned_run(&self) -> Option<evaluate::EvaluationOptions> {
+        Some(evaluate::EvaluationOptions { ranks: self.ranks?, ..self.run.clone() })
+    }
+}
+
+/// What the driver tells a pass, and does for it.
+pub struct DriverServices<'a> {
+    /// Whether anyone reads the refusals.
+    pub explains: bool,
+    pub is_selected: &'a dyn Fn(Span) -> bool,
+    /// Where a span stood before any edit.
+    pub original_position: &'a dyn Fn(Span) -> Position,
+    /// Does now the checks that these transformations need, should the pass return them. It decides nothing.
+    pub check_ahead: &'a dyn Fn(&[Transformation]),
+    pub forecast: &'a RefCell<Option<Forecast>>,
+}
+
 /// The program as the earlier passes and rounds left it. It includes the model of the C library, as system code.
 pub struct Context<'a> {
     pub loaded: &'a Loaded,
@@ -42,51 +62,45 @@ pub struct Context<'a> {
     pub options: &'a PassOptions,
     /// `None` if the edits are for one build alone.
     pub outsiders: Option<&'a Outsiders>,
-    is_selected: &'a dyn Fn(Span) -> bool,
-    /// Where a span stood before any edit.
-    original_position: &'a dyn Fn(Span) -> Position,
+    pub driver: DriverServices<'a>,
     given_names: RefCell<FxHashSet<(Option<FunctionId>, String)>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(
         loaded: &'a Loaded,
+        flow: Flow<'a>,
         input: &'a front::Input,
         options: &'a PassOptions,
         outsiders: Option<&'a Outsiders>,
-        is_selected: &'a dyn Fn(Span) -> bool,
-        original_position: &'a dyn Fn(Span) -> Position,
+        driver: DriverServices<'a>,
     ) -> Context<'a> {
-        let program = &loaded.program;
-        Context {
-            loaded,
-            program,
-            flow: Flow::new(program),
-            input,
-            options,
-            outsiders,
-            is_selected,
-            original_position,
-            given_names: RefCell::default(),
-        }
+        let (program, given_names) = (&loaded.program, RefCell::default());
+        Context { loaded, program, flow, input, options, outsiders, driver, given_names }
     }
 
     /// Whether the user lets this call be changed. The frame drops and explains any transformation with a site that
     /// is not, so a pass need ask only to keep the other calls of a group.
     pub fn is_selected(&self, site: Span) -> bool {
-        (self.is_selected)(site)
+        (self.driver.is_selected)(site)
     }
 
     /// The planned run, if there is one, and its traffic: as evaluated, or as traced where that leaves something unknown.
-    /// This thread is free for `meanwhile` during the evaluation.
-    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<(evaluate::EvaluationOptions, Traffic)>> {
-        let Some(ranks) = self.options.ranks else { return Ok(None) };
-        let (program, mut run) = (self.program, evaluate::EvaluationOptions { ranks, ..self.options.run.clone() });
-        let mut predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
+    /// This thread is free for `meanwhile` during each evaluation, and tells it whether some peer is unknown so far.
+    pub fn planned_traffic(&self, meanwhile: impl Fn(bool)) -> Result<Option<(evaluate::EvaluationOptions, Traffic)>> {
+        let (program, Some(mut run)) = (self.program, self.options.planned_run()) else { return Ok(None) };
+        let forecast = self.driver.forecast.borrow_mut().take_if(|it| it.is_of(self.loaded));
+        let mut predicted = match forecast {
+            Some(forecast) => {
+                meanwhile(false);
+                forecast.finish()?
+            }
+            None => crate::threads::beside(|| evaluate::run(program, &run), || meanwhile(false)).0?,
+        };
         let traced = |predicted: &Traffic| {
             let mut sites = predicted.sites.clone();
             for frame in sites.values_mut().flat_map(|site| &mut site.path) {
-                frame.position = frame.instruction.map(|call| (self.original_position)(self.program[call].span));
+                frame.position = frame.instruction.map(|call| (self.driver.original_position)(self.program[call].span));
             }
             sites
         };
@@ -100,7 +114,7 @@ impl<'a> Context<'a> {
             && guide.is_none_or(|guide| !guide.sends_beyond(&traced(&predicted), expansion).is_empty())
         {
             run.effort = effort;
-            predicted = evaluate::run(program, &run)?;
+            predicted = crate::threads::beside(|| evaluate::run(program, &run), || meanwhile(true)).0?;
         }
         let Some(guide) = guide else { return Ok(Some((run, predicted))) };
         let traced = traced(&predicted);

@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
@@ -253,7 +255,7 @@ fn take_pieces(reversed: &mut Vec<DraftPiece>, mut length: usize) -> Vec<DraftPi
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     files: BTreeMap<PathBuf, DraftFile>,
-    real_paths: BTreeMap<Arc<Path>, PathBuf>,
+    real_paths: FxHashMap<Arc<Path>, PathBuf>,
 }
 
 impl Draft {
@@ -284,6 +286,11 @@ impl Draft {
             Some(path) => self.files.get(path),
             None => self.files.get(&real_path(name)),
         }
+    }
+
+    /// Whether [`Draft::get`] gives that file for the name.
+    pub fn is_named(&self, file: &DraftFile, name: &Path) -> bool {
+        self.real_paths.get(name).map_or_else(|| real_path(name) == file.path, |path| *path == file.path)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &DraftFile> {

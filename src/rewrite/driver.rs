@@ -1,18 +1,23 @@
 //! Runs the passes to a fixed point, in memory.
 //!
-//! The program is loaded again only after a round that changed it, while the compiler checks the same text.
+//! The program is loaded again only after a round that changed it, while the compiler checks the same text. Until
+//! then all passes share what `flow` finds.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::claims::Claims;
 use super::configurations::{self, Outsiders, Rejection};
+use super::context::DriverServices;
 use super::decision::{Decision, Ruling};
 use super::draft::{Author, Draft, DraftFile};
+use super::forecast::Forecast;
 use super::gain::{Estimator, Gain};
 use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
@@ -23,6 +28,7 @@ use super::scene::waits_for_messages;
 use super::select::Selection;
 use super::{Context, Pass, PassOptions, PassOutcome, Rule, Transformation, diff, guided, mpi_names, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::flow::{Flow, KnownFacts};
 use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
 use crate::mpi;
@@ -79,7 +85,12 @@ struct Driver<'a, 'r> {
     reviewer: Option<Reviewer<'r>>,
     result: Rewritten,
     /// The program of `result.draft`.
-    loaded: Loaded,
+    loaded: Arc<Loaded>,
+    facts: Rc<KnownFacts>,
+    /// That of this program, or of an earlier one.
+    forecast: RefCell<Option<Forecast>>,
+    /// The edited text that the compiler last accepted, and the units that it checked.
+    accepted: RefCell<Option<(front::Overlay, Vec<front::CompileCommand>)>>,
     /// Sites whose transformation was turned down for good, so that later rounds plan without them.
     settled: BTreeMap<(Pass, Position), Decision>,
     outsiders: Option<Outsiders>,
@@ -105,8 +116,21 @@ pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let result = Rewritten { draft, warnings, ..Rewritten::default() };
     let is_shared = !job.is_for_one_build && job.passes.iter().any(|pass| !pass.is_advisory());
     let outsiders = is_shared.then(|| Outsiders::new(&loaded, job.selection.project.as_deref().unwrap_or_default()));
-    let (settled, estimator, latest) = Default::default();
-    let mut driver = Driver { job, reviewer, result, loaded, targets, outsiders, settled, estimator, latest };
+    let (loaded, (facts, forecast, accepted, settled, estimator, latest)) = (Arc::new(loaded), Default::default());
+    let mut driver = Driver {
+        job,
+        reviewer,
+        result,
+        loaded,
+        facts,
+        forecast,
+        accepted,
+        targets,
+        outsiders,
+        settled,
+        estimator,
+        latest,
+    };
     let unexplained = driver.blocking_calls();
     let (mut turn, mut idle, mut rounds) = (0, 0, 0);
     while idle < repeated.len() {
@@ -114,6 +138,9 @@ pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
             let message = format!("stopped after {MOST_ROUNDS} rounds of changes; another `rewrite` may make more");
             driver.result.warnings.push(Diagnostic::warning(message));
             break;
+        }
+        if !replanned.is_empty() {
+            driver.start_forecast();
         }
         (turn, idle, rounds) = match driver.round(repeated[turn])? {
             true => (turn, 0, rounds + 1),
@@ -130,6 +157,31 @@ pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
 impl Driver<'_, '_> {
     fn current(&self) -> Round<'_> {
         Round { loaded: &self.loaded, draft: &self.result.draft }
+    }
+
+    fn flow<'l>(&self, loaded: &'l Loaded) -> Flow<'l> {
+        let is_current = std::ptr::eq(loaded, &*self.loaded);
+        Flow::knowing(&loaded.program, if is_current { self.facts.clone() } else { Rc::default() })
+    }
+
+    /// The job's, with the lines that the draft has.
+    fn options(&self) -> PassOptions {
+        let (mut options, draft) = (self.job.options.clone(), &self.result.draft);
+        for assumption in &mut options.run.assumptions {
+            let is_named = |file: &&DraftFile| file.names.iter().any(|name| name.ends_with(&assumption.file));
+            if let Some(file) = draft.get(&assumption.file).or_else(|| draft.files().find(is_named)) {
+                assumption.line = file.current_line(assumption.line);
+            }
+        }
+        options
+    }
+
+    /// At most one runs at a time.
+    fn start_forecast(&self) {
+        let mut forecast = self.forecast.borrow_mut();
+        if forecast.as_ref().is_none_or(|it| !it.is_of(&self.loaded) && it.is_finished()) {
+            *forecast = self.options().planned_run().and_then(|run| Forecast::start(&self.loaded, run));
+        }
     }
 
     /// For each blocking call, the decision that stands if no pass speaks of it.
@@ -159,17 +211,27 @@ impl Driver<'_, '_> {
         input: &front::Input,
         loaded: &Loaded,
     ) -> Result<(PassOutcome, Vec<Rejection>)> {
-        let (pass, mut outcome) = (rewriter.pass, self.run_pass(rewriter, input, loaded)?);
-        let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
-        let round = Round { loaded, draft: &self.result.draft };
-        let none = FxHashSet::default();
+        let (pass, round, none) = (rewriter.pass, Round { loaded, draft: &self.result.draft }, FxHashSet::default());
         let replaced = self.outsiders.as_ref().map_or(&none, |it| &it.replaced);
-        let variations =
-            (!self.job.is_for_one_build && !proposed.is_empty()).then(|| Variations::new(loaded, input, replaced));
-        let lines = LineNumbers::new(round, variations.as_ref());
-        let proved = match variations.as_ref().zip(self.outsiders.as_ref()).filter(|_| !pass.is_advisory()) {
+        let variations = OnceCell::new();
+        let read = || (!self.job.is_for_one_build).then(|| Variations::new(loaded, input, replaced));
+        let lines = LazyCell::new(|| LineNumbers::new(round, self.flow(loaded), variations.get_or_init(read).as_ref()));
+        let check_ahead = |likely: &[Transformation]| {
+            let is_taken = |it: &&Transformation| {
+                it.sites.iter().all(|&site| round.exclusion(&self.job.selection, site).is_none())
+                    && lines.objection(it).is_none()
+            };
+            _ = self.attempt(pass, &Vec::from_iter(likely.iter().filter(is_taken)), &[]);
+        };
+        let mut outcome = self.run_pass(rewriter, input, loaded, &check_ahead)?;
+        let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
+        if proposed.is_empty() {
+            return Ok((outcome, rejected));
+        }
+        let variations = variations.get_or_init(read).as_ref().inspect(|it| it.reveal_macros());
+        let proved = match variations.zip(self.outsiders.as_ref()).filter(|_| !pass.is_advisory()) {
             Some((variations, outsiders)) => {
-                let run = |widened: &Loaded| self.run_pass(rewriter, input, widened);
+                let run = |widened: &Loaded| self.run_pass(rewriter, input, widened, &|_| {});
                 configurations::prove(round, variations, outsiders, &run, proposed, &mut rejected)?
             }
             None => proposed,
@@ -191,6 +253,7 @@ impl Driver<'_, '_> {
         &PassRewriter { pass, run }: &PassRewriter,
         input: &front::Input,
         loaded: &Loaded,
+        check_ahead: &dyn Fn(&[Transformation]),
     ) -> Result<PassOutcome> {
         let round = Round { loaded, draft: &self.result.draft };
         let is_selected = |span: Span| {
@@ -198,15 +261,15 @@ impl Driver<'_, '_> {
                 || (round.exclusion(&self.job.selection, span).is_none()
                     && (self.settled.is_empty() || !self.settled.contains_key(&(pass, round.position(span)))))
         };
-        let mut options = self.job.options.clone();
-        for assumption in &mut options.run.assumptions {
-            let is_named = |file: &&DraftFile| file.names.iter().any(|name| name.ends_with(&assumption.file));
-            if let Some(file) = round.draft.get(&assumption.file).or_else(|| round.draft.files().find(is_named)) {
-                assumption.line = file.current_line(assumption.line);
-            }
-        }
-        let position = |span: Span| round.position(span);
-        let outcome = run(&Context::new(loaded, input, &options, self.outsiders.as_ref(), &is_selected, &position));
+        let driver = DriverServices {
+            explains: self.job.explains,
+            is_selected: &is_selected,
+            original_position: &|span| round.position(span),
+            check_ahead,
+            forecast: &self.forecast,
+        };
+        let (flow, options) = (self.flow(loaded), self.options());
+        let outcome = run(&Context::new(loaded, flow, input, &options, self.outsiders.as_ref(), driver));
         let mut outcome = outcome.map_err(|error| round.draft.restore(error))?;
         outcome.findings = outcome.findings.into_iter().map(|finding| round.draft.restore(finding)).collect();
         Ok(outcome)
@@ -271,7 +334,7 @@ impl Driver<'_, '_> {
         let Some((draft, loaded)) = built else { return Ok(self.settled.len() > settled_before) };
         self.result.draft = draft;
         if let Some(loaded) = loaded {
-            self.loaded = loaded;
+            (self.loaded, self.facts) = (Arc::new(loaded), Rc::default());
         }
         Ok(true)
     }
@@ -425,7 +488,8 @@ impl Driver<'_, '_> {
         }
         let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
         let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
-        let job = self.job;
+        let (job, checked) = (self.job, Some((input.overlay.clone(), units.clone())));
+        let units = if *self.accepted.borrow() == checked { Vec::new() } else { units };
         let (loaded, compiled) = rayon::join(
             || (!pass.is_replanned()).then(|| load(job, &input)).transpose(),
             || check_syntax(&input, &units),
@@ -439,7 +503,9 @@ impl Driver<'_, '_> {
                 format!("the file's own warning flags would refuse the edit: {}", warning.message),
             )
         };
-        Ok(warned.into_iter().collect::<Result<()>>().map(|()| (draft, loaded)).map_err(refusal))
+        let verdict = warned.into_iter().collect::<Result<()>>().map_err(refusal);
+        self.accepted.replace(checked.filter(|_| verdict.is_ok()));
+        Ok(verdict.map(|()| (draft, loaded)))
     }
 
     fn compile(&self, input: &front::Input, files: &[&Path], others: &[&Loaded]) -> Result<()> {
@@ -449,7 +515,7 @@ impl Driver<'_, '_> {
     /// How each unit of any of the programs is compiled that reads one of the files.
     fn readers(&self, files: &[&Path], others: &[&Loaded]) -> Vec<front::CompileCommand> {
         let mut units = indexmap::IndexSet::new();
-        for loaded in others.iter().copied().chain([&self.loaded]) {
+        for loaded in others.iter().copied().chain([&*self.loaded]) {
             let readers = files.iter().flat_map(|file| sharing::readers(&self.result.draft, loaded, file));
             units.extend(readers.filter_map(|unit| loaded.command(Span { unit, ..Span::default() })));
         }

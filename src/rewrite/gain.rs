@@ -84,8 +84,9 @@ impl Estimator {
     /// A run that cannot be evaluated gives no numbers, and a rewrite needs none.
     pub fn of_planned_run(round: Round, options: &PassOptions) -> Estimator {
         let (program, mut lines) = (&round.loaded.program, FxHashMap::<_, LineLoad>::default());
-        let run = |ranks| evaluate::run(program, &evaluate::EvaluationOptions { ranks, ..options.run.clone() }).ok();
-        let Some(traffic) = options.ranks.and_then(run) else { return Estimator::default() };
+        let Some(Ok(traffic)) = options.planned_run().map(|run| evaluate::run(program, &run)) else {
+            return Estimator::default();
+        };
         let (mut calls, mut bytes) = (FxHashMap::<(SiteId, bool), Option<f64>>::default(), FxHashMap::default());
         traffic.visit(|event, times| {
             if matches!(event.action, Action::Compute { .. }) {

@@ -17,6 +17,7 @@ use crate::mpi::{Kind, LibcArgument};
 
 pub struct LineNumbers<'a> {
     round: Round<'a>,
+    flow: Flow<'a>,
     variations: Option<&'a Variations<'a>>,
     widened: OnceCell<Option<Widened>>,
     /// For each file, where its last use ends that decides something.
@@ -24,8 +25,8 @@ pub struct LineNumbers<'a> {
 }
 
 impl<'a> LineNumbers<'a> {
-    pub fn new(round: Round<'a>, variations: Option<&'a Variations<'a>>) -> LineNumbers<'a> {
-        LineNumbers { round, variations, widened: OnceCell::new(), last_uses: RefCell::default() }
+    pub fn new(round: Round<'a>, flow: Flow<'a>, variations: Option<&'a Variations<'a>>) -> LineNumbers<'a> {
+        LineNumbers { round, flow, variations, widened: OnceCell::new(), last_uses: RefCell::default() }
     }
 
     pub fn objection(&self, transformation: &Transformation) -> Option<Ruling> {
@@ -50,17 +51,16 @@ impl<'a> LineNumbers<'a> {
         let own = uses(loaded);
         let others = self.variations.filter(|it| it.have_line_numbers() || !own.is_empty() && it.exist());
         let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&HeldSwitches::new(), false)).as_ref());
-        let in_others = widened.and_then(|it| last_deciding(&it.loaded.program, uses(&it.loaded), false));
-        last_deciding(&loaded.program, own, true).max(in_others)
+        let in_others = widened.and_then(|it| last_deciding(&Flow::new(&it.loaded.program), uses(&it.loaded), false));
+        last_deciding(&self.flow, own, true).max(in_others)
     }
 }
 
 /// Of uses with their ends, units and tokens. `is_whole` tells that a use which is no value in the program made a type
 /// or a constant, and was not left out with its function.
-fn last_deciding(program: &Program, mut uses: Vec<(usize, u32, u32)>, is_whole: bool) -> Option<usize> {
-    let flow = Flow::new(program);
+fn last_deciding(flow: &Flow, mut uses: Vec<(usize, u32, u32)>, is_whole: bool) -> Option<usize> {
     uses.sort_unstable_by(|one, other| other.cmp(one));
-    let decides = |uses: &[(usize, u32, u32)]| !uses.is_empty() && Spread::decides(&flow, uses, is_whole);
+    let decides = |uses: &[(usize, u32, u32)]| !uses.is_empty() && Spread::decides(flow, uses, is_whole);
     let counts: Vec<usize> = (1..=uses.len()).collect();
     decides(&uses).then(|| uses[counts.partition_point(|&count| !decides(&uses[..count]))].0)
 }

@@ -18,6 +18,7 @@ mod decision;
 pub mod diff;
 mod draft;
 mod driver;
+mod forecast;
 mod fusion;
 mod gain;
 mod guided;

@@ -47,8 +47,9 @@ fn is_file(draft: &Draft, name: &Path, other: &Path) -> bool {
 
 /// The units of the program that read the file of this name.
 pub fn readers(draft: &Draft, loaded: &Loaded, name: &Path) -> Vec<u32> {
-    let units = loaded.commands().map(|(unit, _)| unit);
-    units.filter(|&unit| loaded.files_of(unit).iter().any(|read| is_file(draft, read, name))).collect()
+    let (units, file) = (loaded.commands().map(|(unit, _)| unit), draft.get(name));
+    let is_it = |read: &Path| read == name || file.is_some_and(|file| draft.is_named(file, read));
+    units.filter(|&unit| loaded.files_of(unit).iter().any(|read| is_it(read))).collect()
 }
 
 /// How many used copies the program has of the most copied function that the transformation edits.

@@ -34,14 +34,14 @@ pub struct WordMark {
     pub is_optional: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spelling {
     Token(u32),
     Own(Arc<[u8]>),
 }
 
 /// A token, or a pragma if its kind is `Hash`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RebuiltWord {
     pub kind: TokenKind,
     pub spelling: Spelling,
@@ -93,15 +93,15 @@ impl Tokens {
     pub fn rebuilt(&self, words: &[RebuiltWord]) -> Tokens {
         let mut new = Tokens {
             text: self.text.clone(),
-            tokens: Vec::new(),
+            tokens: Vec::with_capacity(self.tokens.len()),
             names: self.names.clone(),
             lines: Vec::new(),
             line_inclusions: Vec::new(),
             inclusions: self.inclusions.clone(),
             macros: Vec::new(),
             pragmas: Vec::new(),
-            marks: Vec::new(),
-            origins: Vec::new(),
+            marks: Vec::with_capacity(self.tokens.len()),
+            origins: Vec::with_capacity(self.tokens.len()),
             setting_names: Default::default(),
             dialect: self.dialect.clone(),
             too_deep: None,

@@ -15,7 +15,7 @@ mod warnings;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
@@ -57,6 +57,8 @@ pub struct Unit {
     pub source: Arc<[u8]>,
     /// Its text in all configurations, once that is asked for.
     pub tree: OnceLock<ChoiceTree>,
+    /// Whether the macros of all those configurations count as its own.
+    pub reveals_macros: AtomicBool,
 }
 
 impl Unit {
@@ -74,6 +76,7 @@ impl Unit {
             warnings: Vec::new(),
             source,
             tree: OnceLock::new(),
+            reveals_macros: AtomicBool::new(false),
         }
     }
 

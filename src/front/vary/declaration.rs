@@ -110,9 +110,9 @@ impl DeclarationWords {
     /// All that makes the type of one name.
     pub fn type_words(&self, words: &[RebuiltWord], declarator: &DeclaratorWords) -> Vec<RebuiltWord> {
         let own = words[self.specifiers.clone()].iter().chain(&words[declarator.words.clone()]);
-        own.filter(|it| !matches!(it.kind, TokenKind::Extern | TokenKind::Register | TokenKind::Hash))
-            .cloned()
-            .collect()
+        let mut own = Vec::from_iter(own.cloned());
+        own.retain(|it| !matches!(it.kind, TokenKind::Extern | TokenKind::Register | TokenKind::Hash));
+        own
     }
 }
 

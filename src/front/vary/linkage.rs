@@ -28,8 +28,8 @@ pub struct JoinedUnit<'a> {
     marks: FxHashMap<NameBytes, WordMark>,
     /// What runs before `main`.
     start_up: Vec<RebuiltWord>,
-    /// The type of each name that has been declared so far.
-    declared: FxHashMap<NameBytes, Vec<RebuiltWord>>,
+    /// The first item that declares each name, and the type that it gives.
+    declared: FxHashMap<NameBytes, (usize, Vec<RebuiltWord>)>,
 }
 
 impl<'a> JoinedUnit<'a> {
@@ -37,7 +37,31 @@ impl<'a> JoinedUnit<'a> {
         let is_lost = lifted.is_none();
         let (items, released) = lifted.map(|it| (it.items, it.released)).unwrap_or_default();
         let (marks, start_up, declared) = Default::default();
-        JoinedUnit { writer, items, released, is_lost, marks, start_up, declared }
+        let mut joined = JoinedUnit { writer, items, released, is_lost, marks, start_up, declared };
+        // Joining changes no declaration of this build's, so those are read while units are still apart.
+        for index in 0..joined.items.len() {
+            if !joined.items[index].is_other() {
+                joined.note_declarations(index);
+            }
+        }
+        joined
+    }
+
+    fn note_declarations(&mut self, index: usize) {
+        let (words, parts) = (&self.items[index].words, head(&self.items[index]));
+        let declarators = parts.declarators.iter().map(|it| (it.name, Some(it)));
+        for (name, declarator) in declarators.chain(parts.defined.iter().map(|&at| (at, None))) {
+            let key = key(self.writer, words, name);
+            if self.declared.get(&key).is_none_or(|(first, _)| index < *first) {
+                let own = declarator.map(|it| parts.type_words(words, it));
+                self.declared.insert(key, (index, own.unwrap_or_else(|| words[parts.specifiers.clone()].to_vec())));
+            }
+        }
+    }
+
+    /// The type of a name, if an item before this one declares it.
+    fn declared_before(&self, index: usize, key: &[u8]) -> Option<&[RebuiltWord]> {
+        self.declared.get(key).filter(|(first, _)| *first < index).map(|(_, words)| &words[..])
     }
 
     /// Has code without source run before `main`, which may set every external variable.
@@ -46,7 +70,8 @@ impl<'a> JoinedUnit<'a> {
     }
 
     pub fn words(&mut self) -> Vec<RebuiltWord> {
-        let mut words: Vec<RebuiltWord> = self.items.drain(..).flat_map(|item| item.words).collect();
+        let mut words = Vec::with_capacity(self.items.iter().map(|item| item.words.len()).sum());
+        self.items.drain(..).for_each(|item| words.extend(item.words));
         if !self.start_up.is_empty() {
             let template = "__attribute__((constructor)) static void __other_values(void) { # }";
             words.extend(self.writer.write(template, &[&self.start_up]));
@@ -128,14 +153,7 @@ pub fn join<'a>(units: &mut [JoinedUnit<'a>], program: &'a Program, replaced: &F
                 ItemForm::Statement | ItemForm::MissingHeader => {}
             }
             linkage.note_definitions(unit, index);
-        }
-        let JoinedUnit { writer, items, declared, .. } = &mut linkage.units[unit];
-        let (words, parts) = (&items[index].words, head(&items[index]));
-        let types = parts.declarators.iter().map(|it| (it.name, parts.type_words(words, it)));
-        for (name, type_words) in
-            types.chain(parts.defined.iter().map(|&at| (at, words[parts.specifiers.clone()].to_vec())))
-        {
-            declared.entry(key(*writer, words, name)).or_insert(type_words);
+            linkage.units[unit].note_declarations(index);
         }
     }
     for unit in 0..linkage.units.len() {
@@ -157,8 +175,8 @@ fn forwarding(
 }
 
 fn is_tag(words: &[RebuiltWord], name: usize) -> bool {
-    declaration::awaited_body(&words[..=name]).is_some()
-        && words.get(name + 1).is_some_and(|it| it.kind == TokenKind::OpenBrace)
+    words.get(name + 1).is_some_and(|it| it.kind == TokenKind::OpenBrace)
+        && declaration::awaited_body(&words[..=name]).is_some()
 }
 
 /// Tags are names of their own.
@@ -302,7 +320,7 @@ impl Linkage<'_, '_> {
         let parts = declaration::read(&words);
         let text = |at: usize| writer.text(&words[at]);
         let is_known = |&at: &usize| {
-            joined.declared.contains_key(&key(writer, &words, at))
+            joined.declared_before(index, &key(writer, &words, at)).is_some()
                 || joined.is_of_system(text(at), is_tag(&words, at)).is_some()
         };
         let is_typedef = parts.has(&words, TokenKind::Typedef);
@@ -310,7 +328,7 @@ impl Linkage<'_, '_> {
         let is_understood = words.iter().all(|it| it.kind != TokenKind::Stray);
         if redefines || !is_understood {
             let has_type = |at: usize, type_words: &[RebuiltWord]| {
-                joined.declared.get(&key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
+                joined.declared_before(index, &key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
             };
             let is_repeat = parts.defined.iter().all(|&at| has_type(at, &words[parts.specifiers.clone()]))
                 && parts.declarators.iter().all(|it| has_type(it.name, &parts.type_words(&words, it)));
@@ -328,7 +346,7 @@ impl Linkage<'_, '_> {
             let rivals = self.rivals(unit, name, parts.has(&words, TokenKind::Static));
             let joined = &mut self.units[unit];
             let origin = joined.is_of_system(name, false);
-            let is_declared = joined.declared.contains_key(name) || origin == Some(true);
+            let is_declared = joined.declared_before(index, name).is_some() || origin == Some(true);
             let only_declares =
                 declarator.value.is_none() && (declarator.is_function || parts.has(&words, TokenKind::Extern));
             let is_foreign = !only_declares && self.undefined.contains_key(name);
@@ -340,7 +358,7 @@ impl Linkage<'_, '_> {
             let other = writer.other_name(&words[declarator.name], self.count);
             rename(writer, &mut kept[..declarator.words.end], declarator.name, &other);
             let (own, other) = (&[copy(&words[declarator.name])][..], &[other][..]);
-            let is_same = joined.declared.get(name).is_some_and(|it| writer.is_same(it, &type_words));
+            let is_same = joined.declared_before(index, name).is_some_and(|it| writer.is_same(it, &type_words));
             if !is_declared {
                 after.extend(writer.write("extern __typeof__(#) #;", &[other, own]));
             }

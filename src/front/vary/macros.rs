@@ -305,12 +305,12 @@ impl MacroShape {
 
 /// The words without those that bear only on speed, linkage and warnings.
 pub fn undecorated<'w>(unit: &Unit, words: &'w [RebuiltWord]) -> Vec<&'w RebuiltWord> {
-    let (mut kept, mut rest) = (Vec::new(), words);
+    let (mut kept, mut rest) = (Vec::with_capacity(words.len()), words);
     while let Some(word) = rest.split_off_first() {
         let text = |word: &RebuiltWord| words::decode(unit.tokens.text_of(word));
-        let is_attribute =
-            word.kind == TokenKind::Attribute || word.kind == TokenKind::Identifier && text(word) == "__declspec";
-        let group = super::declaration::group(rest).filter(|_| is_attribute);
+        let is_attribute = word.kind == TokenKind::Attribute
+            || word.kind == TokenKind::Identifier && unit.tokens.text_of(word) == b"__declspec";
+        let group = is_attribute.then(|| super::declaration::group(rest)).flatten();
         match group.filter(|group| group.iter().all(|it| !MEANINGFUL.contains(&text(it).trim_matches('_')))) {
             Some(group) => rest = &rest[group.len()..],
             None if matches!(

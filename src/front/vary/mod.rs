@@ -26,11 +26,12 @@ mod truth;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use switches::ConfigurationSwitch;
 pub(super) use tree::ChoiceTree;
@@ -58,6 +59,14 @@ pub struct Variations<'a> {
     trees: BTreeMap<u32, &'a ChoiceTree>,
     /// The functions that files outside the program define too.
     replaced: &'a FxHashSet<String>,
+    /// Each unit as it was last widened. Holding other switches leaves most units as they were.
+    latest: Mutex<FxHashMap<u32, WidenedUnit>>,
+}
+
+struct WidenedUnit {
+    /// `None` if they are not understood.
+    words: Option<Vec<RebuiltWord>>,
+    unit: Arc<Unit>,
 }
 
 /// Its spans are its own: see [`Loaded::original`].
@@ -79,7 +88,13 @@ impl<'a> Variations<'a> {
         };
         let own: Vec<(u32, &Arc<Unit>)> = (0..).zip(&locator.units).filter(is_own).collect();
         let trees = own.into_par_iter().map(tree).collect();
-        Variations { loaded, input, trees, replaced }
+        Variations { loaded, input, trees, replaced, latest: Mutex::default() }
+    }
+
+    /// From now on, what an arm that was not compiled defines counts for [`Loaded::is_macro`].
+    pub fn reveal_macros(&self) {
+        let units = &self.loaded.locator().units;
+        self.trees.keys().for_each(|&unit| units[unit as usize].reveals_macros.store(true, Ordering::Relaxed));
     }
 
     pub fn exist(&self) -> bool {
@@ -138,17 +153,14 @@ impl<'a> Variations<'a> {
         linkage::join(&mut joined, &self.loaded.program, self.replaced);
         joined.iter_mut().filter(|_| is_library).for_each(JoinedUnit::admit_other_files);
         let rebuild = |((&unit, tree), mut joined): ((&u32, &&ChoiceTree), JoinedUnit)| {
-            let original = &units[unit as usize];
-            let tokens =
-                Some(Tokens { setting_names: tree.setting_names.clone(), ..original.tokens.rebuilt(&joined.words()) })
-                    .filter(|it| !joined.is_lost && it.too_deep.is_none());
-            (unit, tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)), joined.released)
+            let words = (!joined.is_lost).then(|| joined.words());
+            (unit, self.unit_with(unit, tree, words), joined.released)
         };
         let rebuilt: Vec<_> = Vec::from_iter(self.trees.iter().zip(joined)).into_par_iter().map(rebuild).collect();
         let mut released = Vec::new();
         for (unit, rebuilt, tokens) in rebuilt {
             released.extend(tokens.iter().map(|it| Span { unit, first: *it.start(), last: *it.end() }));
-            units[unit as usize] = Arc::new(rebuilt);
+            units[unit as usize] = rebuilt;
         }
         loop {
             let mut linker = Linker::new(&units, self.input).ok()?;
@@ -169,6 +181,20 @@ impl<'a> Variations<'a> {
                 });
             }
         }
+    }
+
+    fn unit_with(&self, number: u32, tree: &ChoiceTree, words: Option<Vec<RebuiltWord>>) -> Arc<Unit> {
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = latest().remove(&number);
+        let unit = known.filter(|it| it.words == words).map(|it| it.unit).unwrap_or_else(|| {
+            let original = &self.loaded.locator().units[number as usize];
+            let rebuilt =
+                |words| Tokens { setting_names: tree.setting_names.clone(), ..original.tokens.rebuilt(words) };
+            let tokens = words.as_deref().map(rebuilt).filter(|it| it.too_deep.is_none());
+            Arc::new(tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)))
+        });
+        latest().insert(number, WidenedUnit { words, unit: unit.clone() });
+        unit
     }
 
     /// Whether text that was not compiled has a use of `__LINE__`.

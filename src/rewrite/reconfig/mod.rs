@@ -69,7 +69,13 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
     let planning =
         phase::PlanOptions { network: &options.network, expansion: options.expansion, strategy: options.strategy };
     let mut planned = None;
-    if let Some((run, traffic)) = context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
+    // With a plan, closed forms are needed only for unknown peers and for refusals.
+    let describe = |has_unknown_peer: bool| {
+        if has_unknown_peer || context.driver.explains {
+            LazyCell::force(&dynamic);
+        }
+    };
+    if let Some((run, traffic)) = context.planned_traffic(describe)? {
         let plan = phase::plan(&traffic, Some(context.program), planning)?;
         outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
         // Other runs may send where this one does not, and without a packet network they need circuits.
@@ -96,7 +102,9 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
         drop_blocks_for_single_messages(context, &demand, &mut placement.blocks, &mut outcome);
     }
     outcome.refusals.extend(placement.refusals.into_iter().map(|refusal| refusal.1));
-    refuse_other_sends(context, &demand, &placement.blocks, &is_dynamic, &mut outcome);
+    if context.driver.explains {
+        refuse_other_sends(context, &demand, &placement.blocks, &is_dynamic, &mut outcome);
+    }
     outcome.transformations = transformations(context, configuration, &placement.blocks, demand.phase_count);
     Ok(outcome)
 }
@@ -249,7 +257,12 @@ impl PlannedRun<'_> {
         if placement.blocks.is_empty() || (is_proved && self.run.ranks > MOST_RANKS_REHEARSED) {
             return refused.collect();
         }
-        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, (&self.traffic, &self.plan))
+        let (context, blocks) = (self.context, &placement.blocks);
+        // Most rehearsals find no fault, and the blocks then stay as they are.
+        let check_ahead = || {
+            (context.driver.check_ahead)(&transformations(context, self.configuration, blocks, self.demand.phase_count))
+        };
+        rehearsal::rehearse(context, &self.run, blocks, self.demand, (&self.traffic, &self.plan), check_ahead)
             .unwrap_or_else(|error| {
                 outcome.findings.push(Diagnostic::warning(format!(
                     "the blocks could not be rehearsed, so tables stand in: {error}"

@@ -45,16 +45,18 @@ impl Fault {
     }
 }
 
-/// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`.
+/// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`. This thread is free for
+/// `meanwhile` during the evaluation.
 pub fn rehearse(
     context: &Context,
     run: &evaluate::EvaluationOptions,
     blocks: &[CircuitBlock],
     demand: &CircuitDemand,
     (planned, plan): (&Traffic, &Plan),
+    meanwhile: impl FnOnce(),
 ) -> Result<BTreeMap<u32, Fault>> {
-    let loaded = front::load(&with_blocks(context, blocks))?;
-    let traffic = evaluate::run(&loaded.program, run)?;
+    let input = with_blocks(context, blocks);
+    let traffic = crate::threads::beside(|| evaluate::run(&front::load(&input)?.program, run), meanwhile).0?;
     let lines = |site: &Site| {
         (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>())
     };
