@@ -221,6 +221,22 @@ fn turns_that_a_run_does_not_probe_are_counted() {
     compare(&on_grid(code), true);
 }
 
+#[test]
+fn turns_that_repeat_a_period_are_counted() {
+    let code = "int wide[5][700], flat[5][700];
+        #pragma xmp template sheet[5][700]
+        #pragma xmp distribute sheet[block][cyclic(3)] onto p
+        #pragma xmp align [i][j] with sheet[i][j] :: wide, flat
+        int main(void) {
+            for (int i = 0; i < 5; i++) for (int j = i; j < 340; j++) wide[i][2 * j] += flat[4 - i][699 - j] + flat[i][7];
+            #pragma xmp loop (i, j) on sheet[i][j]
+            for (int i = 0; i < 5; i++) for (int j = 690 - i; j > 9; j -= 2) wide[i][j] = flat[i][j - 7];
+            #pragma xmp loop on sheet[2][j + 1]
+            for (int j = 0; j < 601; j++) wide[1][3] += flat[3][j];
+        }";
+    compare(&on_grid(code), true);
+}
+
 /// Two loops and a guard, whose subscripts wrap into the arrays.
 fn random_nest() -> impl Strategy<Value = String> {
     let sum = || (0..3, -2..3, 0..9).prop_map(|(i, j, constant)| format!("({i} * i + {j} * j + {})", 60 + constant));

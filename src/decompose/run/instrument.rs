@@ -146,13 +146,13 @@ impl Instrumenter<'_> {
         around.map(|strided| strided.sites.push(site)).map_or("__mw_touch", |()| "__mw_follow")
     }
 
-    /// Lets each loop with fixed strides run its original body for as long as no owner changes.
+    /// Lets each loop with fixed strides run its original body for as long as no owner changes, or owners repeat.
     fn skip_turns(&mut self) {
         for Strided { whole, body, sites } in std::mem::take(&mut self.strided) {
             let sites: String = sites.iter().map(|site| format!("{site}, ")).collect();
             let credit = "if (__mw_granted) __mw_credit(__mw_sites, __mw_granted - __mw_left);";
             let start = format!(
-                "{{ static const int __mw_sites[] = {{{sites}-1}}; unsigned long __mw_granted = 0, __mw_left = 0, __mw_probed = 0; "
+                "{{ static const int __mw_sites[] = {{{sites}-1}}; unsigned long __mw_granted = 0, __mw_left = 0, __mw_probed = 0; __mw_logging = 0; "
             );
             self.wrap(whole, start, format!(" {credit} }}"));
             let original =
@@ -162,7 +162,7 @@ impl Instrumenter<'_> {
                 "{{ if (__builtin_expect(__mw_left != 0, 1)) {{ __mw_left--; {original} }} else {{ {credit} __mw_granted = 0; "
             );
             let after = format!(
-                " if (++__mw_probed % {PROBED_TURNS} == 0) __mw_left = __mw_granted = __mw_runway(__mw_sites); }} }}"
+                " if (__mw_logging || ++__mw_probed % {PROBED_TURNS} == 0) __mw_left = __mw_granted = __mw_runway(__mw_sites); }} }}"
             );
             self.wraps.insert(0, Wrap { bytes: self.loaded.preprocessed_bytes(body), before, after });
         }
@@ -290,6 +290,8 @@ impl Instrumenter<'_> {
                 let (site, position, block) =
                     (self.source(function, placement.span), &positions[index], format!("__mw_boxes[{number}]"));
                 self.probe(site, span);
+                let (template, axis) = (placement.template, index + 1);
+                marks += &format!("__mw_trails[{site}].template = {template}; __mw_trails[{site}].axis = {axis}; ");
                 marks += &format!(
                     "__mw_windows[{site}].length = {block}.length[{index}]; __mw_mark({site}, {position}, {position} - {block}.low[{index}]); "
                 );

@@ -241,9 +241,7 @@ impl Instrumented {
                 ("s", &[site, array, writer, _, count]) if is_known(site.max(writer), array) => {
                     *stale.entry((position(site), position(writer), array)).or_default() += count as u64;
                 }
-                ("c", &[more_hits, more_misses]) => {
-                    (hits, misses) = (hits + more_hits as u64, misses + more_misses as u64)
-                }
+                ("c", &[all_hits, all_misses]) => (hits, misses) = (all_hits as u64, all_misses as u64),
                 ("o", &[placement, ..]) if placement < self.probes.placements.len() => {
                     let message = "an iteration is placed on an element outside the template";
                     return Err(Diagnostic::error(message).at(sources.position(self.probes.placements[placement])));

@@ -8,8 +8,9 @@ struct __mw_window { unsigned long low, length, count; };
 struct __mw_target { unsigned long low, length, keep, owner; };
 struct __mw_box { unsigned long low[8], length[8], tag; };
 struct __mw_context { unsigned long tag; int nest; };
-/* A site's last address, how far that was from the one before, and how far it is into the site's window. */
-struct __mw_trail { unsigned long address, stride, offset; };
+/* A site's last address, how far that was from the one before, and how far it is into the site's window.
+ * A site that follows a position has the number of its template, and one more than that of its axis. */
+struct __mw_trail { unsigned long address, stride, offset; int template, axis; };
 
 extern struct __mw_window __mw_windows[];
 extern struct __mw_target __mw_targets[];
@@ -19,6 +20,8 @@ extern unsigned long __mw_tag;
 /* One more than the number of the template that places the running code, or 0 outside all nests. */
 extern int __mw_nest;
 extern unsigned long __mw_deferred;
+/* Whether __mw_runway must see each turn of the running loop. */
+extern int __mw_logging;
 
 void __mw_miss(int site, unsigned long address);
 void __mw_find_target(int site, unsigned long address);

@@ -9,6 +9,10 @@
 #include "probes.h"
 
 enum { TAG_SHIFT = 48, DIMENSIONS = 8, NONE = -1, RECENT_BITS = 6 };
+/* In turns of a loop: the longest period that is replayed, and a runway that makes looking for one needless. */
+enum { LONGEST_PERIOD = 4096, LONG_RUNWAY = 32 };
+/* After a vain search for a period, a loop looks ahead so many times without one. */
+enum { PAUSE = 8 };
 
 struct axis { long extent, block, processors, stride; };
 struct template { long dimensions; struct axis axes[DIMENSIONS]; };
@@ -22,9 +26,17 @@ struct binding { unsigned long start, bytes, first_line, failures; int array; st
 /* A run of addresses with one owner. Between arrays, the binding is null. */
 struct stretch { unsigned long low, length; struct binding *binding; int memory; };
 struct line { unsigned long number, filled, used; int array; };
-struct cache { struct line *lines; unsigned long hits, misses; };
+struct cache { struct line *lines; unsigned long misses; };
 struct key { int kind, site, array, first, second; };
 struct record { struct key key; unsigned long count; };
+/* For `reach` more turns of a loop, each access has the processor and the memory that it had `period` turns before. */
+struct rhythm { unsigned long period, reach; };
+/* A cache must see every access, so a site then has its window here. With it come the line that it last used, in which
+ * cache and under which number, that line's addresses, and its array's start, element size and stamps. */
+struct visit {
+    unsigned long low, length, number, line_low, start, element;
+    struct line *line; struct cache *cache; struct stamp *stamps; struct binding *binding;
+};
 struct deferral { int site; const volatile void *address; };
 
 struct __mw_window __mw_windows[SITES + 1];
@@ -32,7 +44,7 @@ struct __mw_target __mw_targets[SITES + 1];
 struct __mw_box __mw_boxes[PLACEMENTS + 1];
 struct __mw_trail __mw_trails[SITES + 1];
 unsigned long __mw_tag, __mw_deferred;
-int __mw_nest;
+int __mw_nest, __mw_logging;
 
 static struct template *templates;
 static struct array *arrays;
@@ -42,12 +54,17 @@ static struct deferral *deferrals;
 /* In the order of first use. The table holds their numbers plus one, by hash. */
 static struct record *records;
 static unsigned long *table, table_size, record_count, binding_count, deferral_room;
-/* The record that each site's window counts for, plus one. */
+/* The record that each site last counted for, and that its window does, plus one. */
 static unsigned long open_records[SITES + 1];
 /* For a site that windows do not serve: the array that it is in, and its latest records plus one, by hash. */
 static struct binding *tabled[SITES + 1];
 static unsigned recent[SITES + 1][1 << RECENT_BITS];
+static struct visit visits[SITES + 1];
+/* The running loop's rhythm, with no period if it goes by windows, and the record of each site in each turn of one. */
+static struct rhythm rhythm;
+static unsigned long *logged, logged_count, logged_room, logged_turns, vain_looks;
 static long processors, cache_sets, cache_ways, line_bytes;
+/* `now` counts the uses of all caches. */
 static unsigned long now, next_line = 1;
 
 static void fail(const char *why) {
@@ -99,6 +116,7 @@ static void close_window(int site) {
     __mw_windows[site] = (struct __mw_window){0, 0, 0};
     open_records[site] = 0;
     tabled[site] = NULL;
+    visits[site].length = 0, visits[site].binding = NULL;
 }
 
 static void close_all_windows(void) {
@@ -114,8 +132,9 @@ static void write_counts(void) {
         struct key key = record->key;
         fprintf(file, "%c %d %d %d %d %lu\n", key.kind, key.site, key.array, key.first, key.second, record->count);
     }
-    for (long processor = 0; caches && processor < processors; processor++)
-        fprintf(file, "c %lu %lu\n", caches[processor].hits, caches[processor].misses);
+    unsigned long misses = 0;
+    for (long processor = 0; caches && processor < processors; processor++) misses += caches[processor].misses;
+    if (caches) fprintf(file, "c %lu %lu\n", now - misses, misses);
     if (fputs("end\n", file) == EOF || fclose(file)) fail("cannot write the counts");
 }
 
@@ -188,23 +207,48 @@ static struct stretch stretch_of(unsigned long address) {
     return (struct stretch){low, end - low, NULL, NONE};
 }
 
-/* Write-through, with the least recently used line evicted, and no coherence. Writes have odd site numbers. */
-static void use_cache(int site, int processor, struct binding *binding, unsigned long address) {
-    struct cache *cache = &caches[processor];
-    long element = arrays[binding->array].element;
-    if (!cache->lines) cache->lines = checked(calloc(cache_sets * cache_ways, sizeof *cache->lines));
-    if (!binding->stamps) binding->stamps = checked(calloc(binding->bytes / element, sizeof *binding->stamps));
-    unsigned long wanted = binding->first_line + divide(address - binding->start, line_bytes);
-    struct line *set = &cache->lines[modulo(wanted, cache_sets) * cache_ways], *line = set;
-    for (struct line *way = set; way < set + cache_ways && line->number != wanted; way++)
-        if (way->number == wanted || way->used < line->used) line = way;
+/* Finds the line that holds an address, or evicts the least recently used one for it. */
+static __attribute__((noinline)) void visit_line(struct visit *visit, unsigned long address) {
+    unsigned long index = divide(address - visit->start, line_bytes), wanted = visit->binding->first_line + index;
+    struct line *set = &visit->cache->lines[modulo(wanted, cache_sets) * cache_ways], *line = NULL;
+    for (struct line *way = set; way < set + cache_ways && !line; way++)
+        if (way->number == wanted) line = way;
+    if (!line) {
+        unsigned long oldest = ~0UL;
+        for (struct line *way = set; way < set + cache_ways; way++)
+            line = way->used < oldest ? way : line, oldest = way->used < oldest ? way->used : oldest;
+        visit->cache->misses++;
+        *line = (struct line){wanted, now, now, visit->binding->array};
+    }
+    visit->line = line, visit->number = wanted, visit->line_low = visit->start + index * line_bytes;
+}
+
+/* Write-through, and with no coherence. Writes have odd site numbers. */
+static inline __attribute__((always_inline)) void use_cache(int site, unsigned long address) {
+    struct visit *visit = &visits[site];
+    int processor = __mw_tag >> TAG_SHIFT;
     now++;
-    if (line->number == wanted) cache->hits++;
-    else cache->misses++, *line = (struct line){wanted, now, now, binding->array};
-    line->used = now;
-    struct stamp *stamp = &binding->stamps[divide(address - binding->start, element)];
+    if (address - visit->line_low >= (unsigned long)line_bytes || visit->line->number != visit->number) visit_line(visit, address);
+    visit->line->used = now;
+    struct stamp *stamp = &visit->stamps[divide(address - visit->start, visit->element)];
     if (site % 2) *stamp = (struct stamp){now, processor, site};
-    else if (stamp->time > line->filled && stamp->processor != processor) add((struct key){'s', site, binding->array, stamp->site, 0}, 1);
+    else if (stamp->processor != processor && stamp->time > visit->line->filled)
+        add((struct key){'s', site, visit->binding->array, stamp->site, 0}, 1);
+}
+
+/* Uses the current processor's cache, and keeps doing so for `length` addresses from `low` on. */
+static inline __attribute__((always_inline))
+void start_visit(int site, struct binding *binding, unsigned long address, unsigned long low, unsigned long length) {
+    struct visit *visit = &visits[site];
+    struct cache *cache = &caches[__mw_tag >> TAG_SHIFT];
+    if (!cache->lines) cache->lines = checked(calloc(cache_sets * cache_ways, sizeof *cache->lines));
+    if (visit->binding != binding) {
+        visit->binding = binding, visit->start = binding->start, visit->element = arrays[binding->array].element;
+        if (!binding->stamps) binding->stamps = checked(calloc(binding->bytes / visit->element, sizeof *binding->stamps));
+        visit->stamps = binding->stamps;
+    }
+    visit->low = low + __mw_tag, visit->length = length, visit->cache = cache, visit->line_low = address + 1;
+    use_cache(site, address);
 }
 
 /* The table costs one look-up an element, so it waits until as many have been spent without it. */
@@ -221,14 +265,13 @@ static __attribute__((noinline)) void open_window(int site, int processor, unsig
     struct stretch stretch = stretch_of(address);
     close_window(site);
     if (stretch.binding) open_records[site] = add((struct key){'a', site, stretch.binding->array, processor, stretch.memory}, 1);
-    /* A cache must see every access, so it gets no window. */
-    if (stretch.binding && caches) use_cache(site, processor, stretch.binding, address);
-    int is_useless = stretch.binding && (caches || stretch.length <= 4UL * arrays[stretch.binding->array].element);
-    if (is_useless && has_table(stretch.binding)) tabled[site] = stretch.binding;
-    else if (!stretch.binding || !caches) __mw_windows[site] = (struct __mw_window){stretch.low + __mw_tag, stretch.length, 0};
+    int is_useless = stretch.binding && stretch.length <= 4UL * arrays[stretch.binding->array].element;
+    if (is_useless && has_table(stretch.binding)) tabled[site] = stretch.binding, stretch.length = 0;
+    if (stretch.binding && caches) start_visit(site, stretch.binding, address, stretch.low, stretch.length);
+    else __mw_windows[site] = (struct __mw_window){stretch.low + __mw_tag, stretch.length, 0};
 }
 
-void __mw_miss(int site, unsigned long address) {
+static __attribute__((noinline)) void look_up(int site, unsigned long address) {
     struct binding *binding = tabled[site];
     int processor = __mw_tag >> TAG_SHIFT;
     if (!binding || address - binding->start >= binding->bytes) return open_window(site, processor, address);
@@ -237,7 +280,14 @@ void __mw_miss(int site, unsigned long address) {
     struct record *record = *latest ? &records[*latest - 1] : NULL;
     if (record && record->key.array == binding->array && record->key.first == processor && record->key.second == memory) record->count++;
     else *latest = add((struct key){'a', site, binding->array, processor, memory}, 1);
-    if (caches) use_cache(site, processor, binding, address);
+    open_records[site] = *latest;
+    if (caches) start_visit(site, binding, address, 0, 0);
+}
+
+void __mw_miss(int site, unsigned long address) {
+    if (address + __mw_tag - visits[site].low >= visits[site].length) return look_up(site, address);
+    __mw_windows[site].count++;
+    use_cache(site, address);
 }
 
 void __mw_find_target(int site, unsigned long address) {
@@ -268,22 +318,96 @@ void __mw_find_box(int placement, int nest, unsigned given, const long *position
     box->tag = processor << TAG_SHIFT;
 }
 
-/* For how many more turns all these sites stay in their windows. The list ends with NONE. */
-unsigned long __mw_runway(const int *sites) {
-    unsigned long turns = ~0UL;
-    for (; *sites != NONE && turns; sites++) {
-        const struct __mw_trail *trail = &__mw_trails[*sites];
-        unsigned long length = __mw_windows[*sites].length;
-        long stride = trail->stride;
-        if (trail->offset >= length) return 0;
-        unsigned long room = stride > 0 ? length - 1 - trail->offset : trail->offset;
-        if (stride && room / labs(stride) < turns) turns = room / labs(stride);
+/* Limits the reach to the turns in which a value that moves by `step` stays below `end`, and not below 0. */
+static void stay_within(struct rhythm *found, unsigned long value, long step, unsigned long end) {
+    unsigned long turns = value >= end ? 0 : !step ? ~0UL : divide(step > 0 ? end - 1 - value : value, labs(step));
+    if (turns < found->reach) found->reach = turns;
+}
+
+static unsigned long gcd(unsigned long one, unsigned long other) {
+    return other ? gcd(other, modulo(one, other)) : one;
+}
+
+/* A position's owner repeats with a period, or if that is too long stays the same within a block. */
+static void follow_position(struct rhythm *found, const struct axis *axis, long position, long step) {
+    if (!step || axis->processors == 1) return;
+    unsigned long cycle = axis->block * axis->processors, own = divide(cycle, gcd(cycle, labs(step)));
+    unsigned long period = own > LONGEST_PERIOD ? own : own * divide(found->period, gcd(found->period, own));
+    if (period <= LONGEST_PERIOD && 2 * cycle <= (unsigned long)axis->extent) found->period = period;
+    else stay_within(found, modulo(position, axis->block), step, axis->block);
+}
+
+/* Subscripts move by fixed steps until one of them leaves its dimension. */
+static void follow_address(struct rhythm *found, unsigned long address, long stride) {
+    struct stretch stretch = stretch_of(address);
+    const struct binding *binding = stretch.binding;
+    if (!binding) return stay_within(found, address - stretch.low, stride, stretch.length);
+    const struct array *array = &arrays[binding->array];
+    const struct template *template = &templates[array->template];
+    long offset = address - binding->start, subscripts[DIMENSIONS], steps[DIMENSIONS], moved = 0;
+    stay_within(found, offset, stride, binding->bytes);
+    for (int index = 0; index < array->dimensions && found->reach; index++) {
+        subscripts[index] = modulo(divide(offset, array->strides[index]), array->extents[index]);
+        steps[index] = modulo(divide(offset + stride, array->strides[index]), array->extents[index]) - subscripts[index];
+        stay_within(found, subscripts[index], steps[index], array->extents[index]);
+        moved += steps[index] * array->strides[index];
     }
-    return turns;
+    if (moved != stride) found->reach = 0;
+    for (int index = 0; index < template->dimensions && found->reach; index++) {
+        const struct alignment *along = &array->along[index];
+        long position = along->scale * subscripts[along->subscript] + along->offset;
+        follow_position(found, &template->axes[index], position, along->scale * steps[along->subscript]);
+    }
+}
+
+static struct rhythm rhythm_of(const int *sites) {
+    struct rhythm found = {1, ~0UL};
+    for (; *sites != NONE && found.reach; sites++) {
+        const struct __mw_trail *trail = &__mw_trails[*sites];
+        if (!trail->axis) {
+            follow_address(&found, trail->address, trail->stride);
+            continue;
+        }
+        const struct axis *axis = &templates[trail->template].axes[trail->axis - 1];
+        stay_within(&found, trail->address, trail->stride, axis->extent);
+        follow_position(&found, axis, trail->address, trail->stride);
+    }
+    return found;
+}
+
+/* Notes what the turn has counted for. After a whole period, gives the turns that repeat it. */
+static unsigned long log_turn(const int *sites) {
+    for (; *sites != NONE; sites++) {
+        if (logged_count == logged_room) logged = checked(realloc(logged, (logged_room = 2 * logged_room + 64) * sizeof *logged));
+        logged[logged_count++] = open_records[*sites];
+    }
+    __mw_logging = ++logged_turns < rhythm.period;
+    return __mw_logging ? 0 : rhythm.reach - rhythm.period;
+}
+
+/* For how many more turns these sites need no probe: while all stay in their windows, or repeat the period that has just
+ * been logged. The list ends with NONE. */
+unsigned long __mw_runway(const int *sites) {
+    if (__mw_logging) return log_turn(sites);
+    struct rhythm windows = {0, ~0UL};
+    for (const int *site = sites; *site != NONE && windows.reach; site++)
+        stay_within(&windows, __mw_trails[*site].offset, __mw_trails[*site].stride, __mw_windows[*site].length);
+    rhythm = windows;
+    if (caches || windows.reach >= LONG_RUNWAY || vain_looks++ % PAUSE) return windows.reach;
+    struct rhythm found = rhythm_of(sites);
+    if (found.reach < 2 * found.period + windows.reach + LONG_RUNWAY) return windows.reach;
+    rhythm = found, __mw_logging = 1, logged_count = logged_turns = vain_looks = 0;
+    return 0;
 }
 
 void __mw_credit(const int *sites, unsigned long turns) {
-    for (; *sites != NONE; sites++) __mw_windows[*sites].count += turns;
+    if (!rhythm.period) {
+        for (; *sites != NONE; sites++) __mw_windows[*sites].count += turns;
+        return;
+    }
+    unsigned long periods = divide(turns, rhythm.period), rest = modulo(turns, rhythm.period) * (logged_count / rhythm.period);
+    for (unsigned long index = 0; index < logged_count; index++)
+        if (logged[index]) records[logged[index] - 1].count += periods + (index < rest);
 }
 
 /* A read in the subscripts of an assignment's target waits until the target's owner is known. */

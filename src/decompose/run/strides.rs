@@ -1,7 +1,8 @@
 //! Finds the loops whose turns need not all be probed.
 //!
 //! In such a loop every turn makes each access once, and every address and template position moves by a fixed stride.
-//! Two probed turns then tell for how many more the owners stay the same, and those run the original body.
+//! Two probed turns then tell for how many more the owners stay the same or repeat with a period, and those run the
+//! original body.
 
 use crate::decompose::constraints::AffineSymbol;
 use crate::decompose::mapping::{Mapping, MappingAction};
