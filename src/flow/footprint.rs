@@ -3,7 +3,6 @@
 //! A field is known by its offset in the innermost struct. Two scalars at one address that are both reached through
 //! struct types have the same offset there, or the program breaks C's aliasing rules. Unions have no fields.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -27,16 +26,39 @@ impl Objects {
 
     /// Those that are in both. Should there be none, one of the two came from a cast that loses track: all are kept.
     pub(super) fn narrowed_to(&self, other: &Objects) -> Objects {
-        if self == other || self.0.len() == 1 || !self.overlaps(other) {
+        if self == other || self.0.len() == 1 {
             return self.clone();
         }
-        Objects(self.0.iter().copied().filter(|object| other.0.binary_search(object).is_ok()).collect())
+        let shared = Vec::from_iter(self.shared_with(other));
+        if shared.is_empty() || shared.len() == self.0.len() { self.clone() } else { Objects(shared.into()) }
+    }
+
+    fn shared_with<'s>(&'s self, other: &'s Objects) -> impl Iterator<Item = MemoryObjectId> {
+        let (few, many) = if self.0.len() <= other.0.len() { (self, other) } else { (other, self) };
+        let mut rest = &many.0[..];
+        few.0.iter().copied().filter(move |&object| seek(&mut rest, object, |&it| it).is_some())
     }
 
     pub fn overlaps(&self, other: &Objects) -> bool {
-        let (few, many) = if self.0.len() <= other.0.len() { (&self.0, &other.0) } else { (&other.0, &self.0) };
-        few.iter().any(|object| many.binary_search(object).is_ok())
+        self.shared_with(other).next().is_some()
     }
+}
+
+/// Where the object is or belongs in an ascending list. It takes longer the further in that is.
+#[inline]
+fn place_of<T>(list: &[T], object: MemoryObjectId, key: impl Fn(&T) -> MemoryObjectId) -> usize {
+    let mut reach = 1;
+    while list.get(reach - 1).is_some_and(|entry| key(entry) < object) {
+        reach *= 2;
+    }
+    reach / 2 + list[reach / 2..(reach - 1).min(list.len())].partition_point(|entry| key(entry) < object)
+}
+
+/// Drops the entries before the object from an ascending list, and gives the object's own.
+#[inline]
+fn seek<'l, T>(list: &mut &'l [T], object: MemoryObjectId, key: impl Fn(&T) -> MemoryObjectId) -> Option<&'l T> {
+    *list = &list[place_of(list, object, &key)..];
+    list.first().filter(|entry| key(entry) == object)
 }
 
 /// Which scalars of an object an access may touch.
@@ -113,10 +135,26 @@ impl Footprint {
         let (mut long, short): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.0.len() > SHORT_FOOTPRINT);
         long.sort_by_key(|part| (part.0.len(), part.0.as_ptr()));
         long.dedup_by_key(|part| part.0.as_ptr());
-        let mut all = long.pop().cloned().unwrap_or_default();
-        long.into_iter().for_each(|part| all.union_with(part));
+        let mut all = Footprint::dense_union(&long).unwrap_or_else(|| {
+            let mut all = long.pop().cloned().unwrap_or_default();
+            long.into_iter().for_each(|part| all.union_with(part));
+            all
+        });
         all.union_with(&Footprint::from_unsorted(short.into_iter().flat_map(|part| part.0.iter().copied())));
         all
+    }
+
+    /// By a table of all objects, if the parts hold enough of them to repay one.
+    fn dense_union(parts: &[&Footprint]) -> Option<Footprint> {
+        let end = parts.iter().filter_map(|part| part.0.last()).map(|entry| entry.0 as usize + 1).max()?;
+        let (_, shorter) = parts.split_last()?;
+        (shorter.iter().map(|part| part.0.len()).sum::<usize>() * 8 >= end).then(|| {
+            let mut masks = vec![0; end];
+            parts.iter().for_each(|part| part.0.iter().for_each(|&(object, mask)| masks[object as usize] |= mask));
+            let mut entries = Vec::with_capacity(masks.iter().filter(|&&mask| mask != 0).count());
+            entries.extend((0..).zip(masks).filter(|entry| entry.1 != 0));
+            Footprint(entries)
+        })
     }
 
     pub(super) fn entries(&self) -> &[(MemoryObjectId, u64)] {
@@ -147,7 +185,7 @@ impl Footprint {
     pub fn union_with(&mut self, other: &Footprint) {
         let (mut added, mut place) = (Vec::new(), 0);
         for &(object, mask) in &other.0 {
-            place = self.place_of(object, place);
+            place += place_of(&self.0[place..], object, |entry| entry.0);
             match self.0.get_mut(place).filter(|entry| entry.0 == object) {
                 Some(entry) => entry.1 |= mask,
                 None => added.push((object, mask)),
@@ -160,43 +198,24 @@ impl Footprint {
         }
     }
 
-    /// Where the object is or belongs, which is not before `start`. It takes longer the further that is.
-    fn place_of(&self, object: MemoryObjectId, start: usize) -> usize {
-        let (rest, mut reach) = (&self.0[start..], 2);
-        while rest.get(reach - 1).is_some_and(|entry| entry.0 < object) {
-            reach *= 2;
-        }
-        start + rest[..reach.min(rest.len())].partition_point(|entry| entry.0 < object)
-    }
-
-    fn mask_of(&self, object: MemoryObjectId) -> u64 {
-        self.0.binary_search_by_key(&object, |entry| entry.0).map_or(0, |found| self.0[found].1)
-    }
-
     pub fn overlaps(&self, other: &Footprint) -> bool {
-        match self.0.len().cmp(&other.0.len()) {
-            Ordering::Greater => other.overlaps(self),
-            _ => {
-                let mut place = 0;
-                self.0.iter().any(|&(object, mask)| {
-                    place = other.place_of(object, place);
-                    other.0.get(place).is_some_and(|entry| entry.0 == object && entry.1 & mask != 0)
-                })
-            }
-        }
+        let (few, many) = if self.0.len() <= other.0.len() { (self, other) } else { (other, self) };
+        let mut rest = &many.0[..];
+        few.0.iter().any(|&(object, mask)| seek(&mut rest, object, |it| it.0).is_some_and(|it| it.1 & mask != 0))
     }
 
     pub fn touches(&self, objects: &Objects, part: ObjectPart) -> bool {
-        if self.0.len() < objects.0.len() {
-            self.0.iter().any(|(object, mask)| mask & part.mask() != 0 && objects.0.binary_search(object).is_ok())
+        let (mut entries, mut wanted, mask) = (&self.0[..], &objects.0[..], part.mask());
+        if entries.len() < wanted.len() {
+            entries.iter().any(|entry| entry.1 & mask != 0 && seek(&mut wanted, entry.0, |&it| it).is_some())
         } else {
-            objects.0.iter().any(|&object| self.mask_of(object) & part.mask() != 0)
+            wanted.iter().any(|&object| seek(&mut entries, object, |it| it.0).is_some_and(|it| it.1 & mask != 0))
         }
     }
 }
 
 /// The positions in some list at which each object occurs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Occurrences(FxHashMap<MemoryObjectId, Vec<usize>>);
 
 impl Occurrences {
@@ -232,8 +251,12 @@ mod tests {
         ) {
             let parts = Vec::from_iter(lists.iter().cloned().map(Footprint::from_unsorted));
             prop_assert_eq!(Footprint::union(&parts), Footprint::from_unsorted(lists.concat()));
-            let overlaps = lists[0].iter().any(|&(object, mask)| parts[1].mask_of(object) & mask != 0);
-            prop_assert_eq!(parts[0].overlaps(&parts[1]), overlaps);
+            let overlaps = |mask: u64| {
+                lists[0].iter().any(|one| lists[1].iter().any(|other| one.0 == other.0 && (one.1 | mask) & other.1 != 0))
+            };
+            prop_assert_eq!(parts[0].overlaps(&parts[1]), overlaps(0));
+            prop_assert_eq!(parts[0].objects().overlaps(&parts[1].objects()), overlaps(u64::MAX));
+            prop_assert_eq!(parts[1].touches(&parts[0].objects(), ObjectPart::Any), overlaps(u64::MAX));
         }
     }
 

@@ -111,6 +111,7 @@ pub struct KnownFacts {
     points_to_starts: RefCell<FxHashMap<NodeId, bool>>,
     variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
+    timelines: RefCell<FxHashMap<FunctionId, sections::SectionTimeline>>,
     /// What a call does that may run any of these functions.
     any_callee: RefCell<FxHashMap<Vec<FunctionId>, Rc<Effects>>>,
 

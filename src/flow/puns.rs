@@ -32,9 +32,12 @@ impl Flow<'_> {
         for (objects, record) in views {
             objects.0.iter().for_each(|&object| records.entry(object).or_default().push(record));
         }
+        let mut known = FxHashMap::default();
         let is_punned = |(object, mut records): (MemoryObjectId, Vec<RecordId>)| {
             records.extend(self.variable_of(object).and_then(|it| record_of(&program.types, program[it].ty)));
-            let holds_all = |&outer: &RecordId| records.iter().all(|&inner| holds(&program.types, outer, inner));
+            let mut holds =
+                |outer, inner| *known.entry((outer, inner)).or_insert_with(|| holds(&program.types, outer, inner));
+            let holds_all = |&outer: &RecordId| records.iter().all(|&inner| holds(outer, inner));
             (!records.iter().any(holds_all)).then_some(object)
         };
         Objects::from_unsorted(records.into_iter().filter_map(is_punned).collect())

@@ -34,9 +34,7 @@ impl Writes {
 }
 
 fn union(parts: impl Iterator<Item = Rc<Footprint>>) -> Rc<Footprint> {
-    let mut whole = Footprint::default();
-    parts.filter(|part| !part.is_empty()).for_each(|part| whole.union_with(&part));
-    Rc::new(whole)
+    Rc::new(Footprint::union(Vec::from_iter(parts).iter().map(|part| &**part)))
 }
 
 #[derive(Default)]

@@ -52,7 +52,7 @@ pub type LoopId = usize;
 /// The frame of the function that is walked.
 pub const ROOT: FrameId = 0;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SectionTimeline {
     pub symbols: Symbols,
     pub events: Vec<SectionEvent>,
@@ -73,6 +73,7 @@ pub struct SectionTimeline {
 }
 
 /// A function's body, as one call runs it.
+#[derive(Clone)]
 pub struct SectionFrame {
     pub function: FunctionId,
     pub caller: Option<(FrameId, InstructionId)>,
@@ -80,6 +81,7 @@ pub struct SectionFrame {
 }
 
 /// One turn of a loop, standing for all.
+#[derive(Clone)]
 pub struct Turn {
     pub region: RegionId,
     pub frame: FrameId,
@@ -91,6 +93,7 @@ pub struct Turn {
     pub facts: Vec<Fact>,
 }
 
+#[derive(Clone)]
 pub struct SectionEvent {
     pub kind: EventKind,
     pub frame: FrameId,

@@ -158,7 +158,7 @@ pub(super) struct Info {
     pub rows: Option<TableRows>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Symbols {
     infos: RefCell<Vec<Rc<Info>>>,
     /// When each symbol was first used, which may be long after its value was born.

@@ -68,7 +68,20 @@ pub(super) struct SectionWalker<'a> {
 }
 
 impl SectionTimeline {
+    /// That of a function with collectives is kept, since several passes ask for it. Proofs add symbols, so each gets a copy.
     pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> SectionTimeline {
+        if let Some(known) = flow.known.timelines.borrow().get(&function) {
+            return known.clone();
+        }
+        let timeline = SectionTimeline::walk(flow, function, definition);
+        let mut own = timeline.events.iter().filter(|event| event.frame == ROOT).filter_map(SectionEvent::mpi);
+        if own.any(|call| call.actions.any(Actions::COLLECTIVE)) {
+            flow.known.timelines.borrow_mut().insert(function, timeline.clone());
+        }
+        timeline
+    }
+
+    fn walk(flow: &Flow, function: FunctionId, definition: &Definition) -> SectionTimeline {
         let codes = if flow.errors_are_fatal() { Codes::Success } else { Codes::Either };
         let mut walker = SectionWalker::new(flow, function, definition.root, codes);
         for (position, &parameter) in definition.parameters.iter().enumerate() {
