@@ -20,6 +20,7 @@ pub struct UnitCache(Arc<Mutex<CachedUnits>>);
 struct CachedUnits {
     units: FxHashMap<(CompileCommand, Vendor), CachedUnit>,
     adds_pthread: bool,
+    headers: FxHashMap<Vendor, Arc<str>>,
     /// What each compiler gave when it was run with these arguments and no source.
     answers: FxHashMap<(PathBuf, Vec<String>), Arc<CompilerOutput>>,
 }
@@ -65,6 +66,12 @@ impl UnitCache {
         let unit = self.unit(command, vendor);
         let read = unit.iter().flat_map(|unit| &unit.tokens.inclusions);
         read.filter(|read| !read.system).map(|read| read.path.clone()).collect()
+    }
+
+    /// The text of our `mpi.h`.
+    pub(super) fn header(&self, input: &Input) -> Arc<str> {
+        let header = || crate::mpi::header(input.vendor, input.installed.as_deref()).into();
+        self.content().headers.entry(input.vendor).or_insert_with(header).clone()
     }
 
     /// Runs a compiler on an empty file, once for each set of flags.

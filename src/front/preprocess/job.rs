@@ -110,7 +110,7 @@ impl<'a> PreprocessorJob<'a> {
     fn write_headers(&self, folder: &Path) -> io::Result<()> {
         let installed = self.input.installed.as_deref();
         fs::create_dir(folder)?;
-        fs::write(folder.join("mpi.h"), crate::mpi::header(self.input.vendor, installed))?;
+        fs::write(folder.join("mpi.h"), &*self.input.cache.header(self.input))?;
         for path in OTHER_NAMES.map(|name| folder.join(name)) {
             fs::create_dir_all(folder_of(&path))?;
             fs::write(path, "#include <mpi.h>\n")?;

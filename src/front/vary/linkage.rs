@@ -338,25 +338,29 @@ impl Linkage<'_, '_> {
                 .filter(|_| !is_repeat)
                 .for_each(|at| joined.doubt(text(at), ConfigurationDoubt::Type, false));
         }
-        let (mut kept, mut after, mut is_needed) =
-            (words.clone(), Vec::new(), parts.declarators.is_empty() || !parts.defined.is_empty());
+        let (mut renamed, mut after, mut is_needed) =
+            (Vec::new(), Vec::new(), parts.declarators.is_empty() || !parts.defined.is_empty());
         let mut seen = FxHashSet::default();
         for declarator in parts.declarators.iter().filter(|it| seen.insert(text(it.name))) {
-            let (name, type_words) = (text(declarator.name), parts.type_words(&words, declarator));
-            let rivals = self.rivals(unit, name, parts.has(&words, TokenKind::Static));
-            let joined = &mut self.units[unit];
-            let origin = joined.is_of_system(name, false);
-            let is_declared = joined.declared_before(index, name).is_some() || origin == Some(true);
+            let name = text(declarator.name);
             let only_declares =
                 declarator.value.is_none() && (declarator.is_function || parts.has(&words, TokenKind::Extern));
+            let rivals = (!only_declares).then(|| self.rivals(unit, name, parts.has(&words, TokenKind::Static)));
+            let (joined, rivals) = (&mut self.units[unit], rivals.unwrap_or_default());
+            let origin = joined.is_of_system(name, false);
+            let is_declared = joined.declared_before(index, name).is_some() || origin == Some(true);
             let is_foreign = !only_declares && self.undefined.contains_key(name);
-            if is_typedef || !is_declared && origin.is_none() && !is_foreign && (only_declares || rivals.is_empty()) {
+            if is_typedef || !is_declared && origin.is_none() && !is_foreign && rivals.is_empty() {
                 is_needed = true;
                 continue;
             }
             self.count += 1;
-            let other = writer.other_name(&words[declarator.name], self.count);
-            rename(writer, &mut kept[..declarator.words.end], declarator.name, &other);
+            renamed.push((declarator, self.count));
+            if is_declared && only_declares && declarator.is_function {
+                continue;
+            }
+            let (other, type_words) =
+                (writer.other_name(&words[declarator.name], self.count), parts.type_words(&words, declarator));
             let (own, other) = (&[copy(&words[declarator.name])][..], &[other][..]);
             let is_same = joined.declared_before(index, name).is_some_and(|it| writer.is_same(it, &type_words));
             if !is_declared {
@@ -377,7 +381,13 @@ impl Linkage<'_, '_> {
             }
         }
         if is_needed {
-            self.units[unit].items[index].words = [kept, after].concat();
+            let mut kept = words.clone();
+            for (declarator, number) in renamed {
+                let other = writer.other_name(&words[declarator.name], number);
+                rename(writer, &mut kept[..declarator.words.end], declarator.name, &other);
+            }
+            kept.append(&mut after);
+            self.units[unit].items[index].words = kept;
         }
     }
 }
