@@ -3,9 +3,10 @@
 //! A site takes as long as its busiest node, and that time is shared among the site's pairs in proportion to what
 //! they send. So the cost of a phase is a sum over its pairs, and does not depend on how other phases are cut.
 
-use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::census::{Census, PairLoad, SiteCensus, merge};
@@ -69,7 +70,7 @@ pub(super) struct Costs<'a> {
     executions: Vec<f64>,
     /// Between all leaves, and between the major ones alone.
     transitions: [Vec<Vec<Transition>>; 2],
-    profile: OnceCell<LeafProfile>,
+    profile: OnceLock<LeafProfile>,
     bounds: FxHashMap<Range<usize>, Price>,
     scheduled: FxHashMap<Range<usize>, Scheduled>,
     /// How many shares have been scheduled so far.
@@ -216,7 +217,7 @@ impl<'a> Costs<'a> {
 
     fn merged(&self, leaves: &Range<usize>) -> Vec<PairCost> {
         let mut shares = self.shares[leaves.clone()].concat();
-        shares.sort_by_key(PairCost::ends);
+        shares.sort_by_key(|share| u64::from(share.demand.source.0) << 32 | u64::from(share.demand.destination.0));
         shares.dedup_by(|later, kept| {
             let same = later.ends() == kept.ends();
             if same {
@@ -253,20 +254,27 @@ impl<'a> Costs<'a> {
     }
 
     pub fn exact(&mut self, leaves: &Range<usize>) -> Price {
-        self.known(leaves).unwrap_or_else(|| {
-            self.work += self.shares[leaves.clone()].iter().map(Vec::len).sum::<usize>();
-            let scheduled = self.schedule(leaves);
-            self.scheduled.entry(leaves.clone()).or_insert(scheduled).price
-        })
+        self.schedule_all(std::slice::from_ref(leaves));
+        self.scheduled[leaves].price
+    }
+
+    /// Makes the prices of these phases known.
+    pub fn schedule_all(&mut self, phases: &[Range<usize>]) {
+        let new = Vec::from_iter(phases.iter().filter(|leaves| !self.scheduled.contains_key(leaves)));
+        let scheduled: Vec<Scheduled> = new.par_iter().map(|leaves| self.schedule(leaves)).collect();
+        self.work += new.iter().flat_map(|&leaves| &self.shares[leaves.clone()]).map(Vec::len).sum::<usize>();
+        self.scheduled.extend(new.into_iter().cloned().zip(scheduled));
     }
 
     fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
         let shares = self.merged(leaves);
-        let by_pair = self.schedule_of(leaves, &shares);
-        if self.network.torus.is_some() || by_pair.degree <= self.network.slots {
-            return by_pair;
-        }
-        let Some(by_exchange) = evened(shares).map(|shares| self.schedule_of(leaves, &shares)) else { return by_pair };
+        let demands = || Vec::from_iter(shares.iter().map(|share| share.demand));
+        let is_choosing = self.network.torus.is_none() && network::degree(&demands()) > self.network.slots;
+        let Some(evened) = is_choosing.then(|| evened(shares.clone())).flatten() else {
+            return self.schedule_of(leaves, &shares);
+        };
+        let (by_pair, by_exchange) =
+            rayon::join(|| self.schedule_of(leaves, &shares), || self.schedule_of(leaves, &evened));
         if by_exchange.price.saved > by_pair.price.saved.abs() * CLEAR_LEAD { by_exchange } else { by_pair }
     }
 

@@ -53,6 +53,7 @@ pub(super) fn optimal(tree: &SiteTree, costs: &mut Costs, greedy: &Cut) -> (Cut,
     let items_searched = items_searched.clamp(*ITEMS_SEARCHED.start(), *ITEMS_SEARCHED.end());
     let mut search = CutSearch { costs, items_searched, is_complete: true, exact_only: false };
     let exact = |costs: &mut Costs, cut: &Cut| -> f64 {
+        costs.schedule_all(cut);
         cut.iter().map(|leaves| costs.exact(leaves).seconds() + COST_OF_A_PHASE).sum()
     };
     let (seconds, cut) = loop {
