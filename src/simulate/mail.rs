@@ -122,11 +122,14 @@ impl Mail {
     pub fn send(&mut self, index: usize, envelope: MatchKey, message: usize) -> Option<Ticket> {
         let (pool, channel) = (&mut self.pool, &mut self.channels[index]);
         let mut any = channel.takes_any.map(|receiver| &mut self.wildcards[receiver.index()]);
-        let queues = [Some(&mut channel.receives), any.as_mut().map(|any| &mut any.receives)].into_iter().flatten();
-        let found =
-            queues.filter_map(|queue| Some((pool.find(*queue, |entry| entry.envelope.matches(envelope))?, queue)));
-        if let Some((found, queue)) = found.min_by_key(|(found, _)| pool.entries[found.at as usize].number) {
-            return Some(pool.remove(queue, found).id as usize);
+        let find = |queue: &MailQueue| pool.find(*queue, |entry| entry.envelope.matches(envelope));
+        let number = |found: QueuePlace| pool.entries[found.at as usize].number;
+        match (find(&channel.receives), any.as_mut().and_then(|any| Some((find(&any.receives)?, any)))) {
+            (named, Some((found, any))) if named.is_none_or(|named| number(found) < number(named)) => {
+                return Some(pool.remove(&mut any.receives, found).id as usize);
+            }
+            (Some(found), _) => return Some(pool.remove(&mut channel.receives, found).id as usize),
+            _ => {}
         }
         pool.push(&mut channel.messages, envelope, message);
         any.into_iter().for_each(|any| any.messages.push_back((pool.count, envelope, index)));
