@@ -4,6 +4,7 @@
 //! first variable may be given the second's value before `main`.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,10 +18,48 @@ use crate::source::TokenKind;
 
 type NameBytes = Vec<u8>;
 
+/// The first item that declares each name, and the type that it gives.
+type Declarations = FxHashMap<NameBytes, (usize, Vec<RebuiltWord>)>;
+
+/// What is known of a unit apart from the others. Clones share all that they do not change.
+#[derive(Clone)]
+pub struct LiftedUnit {
+    /// `None` if something at its file scope is not understood.
+    items: Option<Vec<Arc<LiftedItem>>>,
+    released: Vec<RangeInclusive<u32>>,
+    /// Those of this build, which joining does not change.
+    declared: Arc<Declarations>,
+}
+
+impl LiftedUnit {
+    pub fn new(writer: WordWriter, lifted: Option<LiftedItems>) -> LiftedUnit {
+        let (items, released) = lifted.map(|it| (it.items, it.released)).unzip();
+        let mut declared = Declarations::default();
+        for (index, item) in items.iter().flatten().enumerate().filter(|(_, item)| !item.is_other()) {
+            note_declarations(writer, item, index, &mut declared);
+        }
+        let items = items.map(|items| items.into_iter().map(Arc::new).collect());
+        LiftedUnit { items, released: released.unwrap_or_default(), declared: Arc::new(declared) }
+    }
+}
+
+fn note_declarations(writer: WordWriter, item: &LiftedItem, index: usize, declared: &mut Declarations) {
+    let (words, parts) = (&item.words, head(item));
+    let declarators = parts.declarators.iter().map(|it| (it.name, Some(it)));
+    for (name, declarator) in declarators.chain(parts.defined.iter().map(|&at| (at, None))) {
+        declared.entry(key(writer, words, name)).or_insert_with(|| {
+            (
+                index,
+                declarator.map_or_else(|| words[parts.specifiers.clone()].to_vec(), |it| parts.type_words(words, it)),
+            )
+        });
+    }
+}
+
 /// One unit on its way to words.
 pub struct JoinedUnit<'a> {
     writer: WordWriter<'a>,
-    items: Vec<LiftedItem>,
+    items: Vec<Arc<LiftedItem>>,
     pub released: Vec<RangeInclusive<u32>>,
     /// Something at its file scope is not understood.
     pub is_lost: bool,
@@ -28,40 +67,26 @@ pub struct JoinedUnit<'a> {
     marks: FxHashMap<NameBytes, WordMark>,
     /// What runs before `main`.
     start_up: Vec<RebuiltWord>,
-    /// The first item that declares each name, and the type that it gives.
-    declared: FxHashMap<NameBytes, (usize, Vec<RebuiltWord>)>,
+    declared: Arc<Declarations>,
+    /// By the items of other builds that have been joined so far.
+    declared_by_others: Declarations,
 }
 
 impl<'a> JoinedUnit<'a> {
-    pub fn new(writer: WordWriter<'a>, lifted: Option<LiftedItems>) -> JoinedUnit<'a> {
-        let is_lost = lifted.is_none();
-        let (items, released) = lifted.map(|it| (it.items, it.released)).unwrap_or_default();
-        let (marks, start_up, declared) = Default::default();
-        let mut joined = JoinedUnit { writer, items, released, is_lost, marks, start_up, declared };
-        // Joining changes no declaration of this build's, so those are read while units are still apart.
-        for index in 0..joined.items.len() {
-            if !joined.items[index].is_other() {
-                joined.note_declarations(index);
-            }
-        }
-        joined
+    pub fn new(writer: WordWriter<'a>, LiftedUnit { items, released, declared }: LiftedUnit) -> JoinedUnit<'a> {
+        let (is_lost, items) = (items.is_none(), items.unwrap_or_default());
+        let (marks, start_up, declared_by_others) = Default::default();
+        JoinedUnit { writer, items, released, is_lost, marks, start_up, declared, declared_by_others }
     }
 
-    fn note_declarations(&mut self, index: usize) {
-        let (words, parts) = (&self.items[index].words, head(&self.items[index]));
-        let declarators = parts.declarators.iter().map(|it| (it.name, Some(it)));
-        for (name, declarator) in declarators.chain(parts.defined.iter().map(|&at| (at, None))) {
-            let key = key(self.writer, words, name);
-            if self.declared.get(&key).is_none_or(|(first, _)| index < *first) {
-                let own = declarator.map(|it| parts.type_words(words, it));
-                self.declared.insert(key, (index, own.unwrap_or_else(|| words[parts.specifiers.clone()].to_vec())));
-            }
-        }
+    fn words_of(&mut self, index: usize) -> &mut Vec<RebuiltWord> {
+        &mut Arc::make_mut(&mut self.items[index]).words
     }
 
     /// The type of a name, if an item before this one declares it.
     fn declared_before(&self, index: usize, key: &[u8]) -> Option<&[RebuiltWord]> {
-        self.declared.get(key).filter(|(first, _)| *first < index).map(|(_, words)| &words[..])
+        let both = self.declared.get(key).into_iter().chain(self.declared_by_others.get(key));
+        both.min_by_key(|(first, _)| *first).filter(|(first, _)| *first < index).map(|(_, words)| &words[..])
     }
 
     /// Has code without source run before `main`, which may set every external variable.
@@ -71,7 +96,7 @@ impl<'a> JoinedUnit<'a> {
 
     pub fn words(&mut self) -> Vec<RebuiltWord> {
         let mut words = Vec::with_capacity(self.items.iter().map(|item| item.words.len()).sum());
-        self.items.drain(..).for_each(|item| words.extend(item.words));
+        self.items.iter().for_each(|item| words.extend_from_slice(&item.words));
         if !self.start_up.is_empty() {
             let template = "__attribute__((constructor)) static void __other_values(void) { # }";
             words.extend(self.writer.write(template, &[&self.start_up]));
@@ -126,6 +151,8 @@ struct Linkage<'a, 'u> {
     with_others: FxHashSet<NameBytes>,
     /// What has been renamed so far.
     count: usize,
+    /// What stands in the place of an item that is left out.
+    nothing: Arc<LiftedItem>,
 }
 
 /// `replaced` names the functions that files outside the program define too.
@@ -137,8 +164,9 @@ pub fn join<'a>(units: &mut [JoinedUnit<'a>], program: &'a Program, replaced: &F
     let undefined = undefined.map(|(name, span)| (name.as_bytes(), program.sources.is_system(span))).collect();
     let places = units.iter().enumerate().flat_map(|(unit, it)| (0..it.items.len()).map(move |item| (unit, item)));
     let places: Vec<(usize, usize)> = places.collect();
-    let mut linkage =
-        Linkage { units, definitions: FxHashMap::default(), undefined, with_others: FxHashSet::default(), count: 0 };
+    let (definitions, with_others) = Default::default();
+    let nothing = Arc::new(LiftedItem::new(ItemForm::Statement, Vec::new()));
+    let mut linkage = Linkage { units, definitions, undefined, with_others, count: 0, nothing };
     for &(unit, item) in &places {
         if !linkage.units[unit].items[item].is_other() {
             linkage.note_definitions(unit, item);
@@ -152,8 +180,11 @@ pub fn join<'a>(units: &mut [JoinedUnit<'a>], program: &'a Program, replaced: &F
                 ItemForm::Declaration => linkage.other_declaration(unit, index),
                 ItemForm::Statement | ItemForm::MissingHeader => {}
             }
-            linkage.note_definitions(unit, index);
-            linkage.units[unit].note_declarations(index);
+            let JoinedUnit { writer, items, declared_by_others, .. } = &mut linkage.units[unit];
+            if !items[index].words.is_empty() {
+                note_declarations(*writer, &items[index], index, declared_by_others);
+                linkage.note_definitions(unit, index);
+            }
         }
     }
     for unit in 0..linkage.units.len() {
@@ -225,8 +256,8 @@ impl Linkage<'_, '_> {
         if rivals.is_empty() {
             match undefined.or(own.is_of_system(name, false).filter(|&it| it)) {
                 // A stand-in for a function of the system keeps its contract.
-                Some(true) => own.items[index] = LiftedItem::new(ItemForm::Statement, Vec::new()),
-                Some(false) => own.items[index].words = writer.write("# { @ }", &[&words[..body]]),
+                Some(true) => own.items[index] = self.nothing.clone(),
+                Some(false) => *own.words_of(index) = writer.write("# { @ }", &[&words[..body]]),
                 None => {}
             }
             return;
@@ -236,7 +267,7 @@ impl Linkage<'_, '_> {
         let (other, parameters) =
             (writer.other_name(&words[place], self.count), declaration::parameters(&words, place));
         let other_text = writer.text(&other).to_vec();
-        self.units[unit].items[index].words[place] = other;
+        self.units[unit].words_of(index)[place] = other;
         let is_shared = rivals.iter().any(|it| it.unit != unit);
         for rival in rivals {
             let first = &mut self.units[rival.unit];
@@ -259,8 +290,8 @@ impl Linkage<'_, '_> {
                 && is_understood
                 && own.is_same(&item.words[start..], &words[body..])
             {
-                first.items[rival.item].words[start].mark.doubt = ConfigurationDoubt::Type;
-                first.items[index] = LiftedItem::new(ItemForm::Statement, Vec::new());
+                first.words_of(rival.item)[start].mark.doubt = ConfigurationDoubt::Type;
+                first.items[index] = self.nothing.clone();
                 return;
             }
             let tokens = words[body..]
@@ -268,7 +299,7 @@ impl Linkage<'_, '_> {
                 .filter_map(|it| if let Spelling::Token(it) = it.spelling { Some(it) } else { None });
             self.units[unit].released.extend(tokens.clone().min().zip(tokens.max()).map(|(first, last)| first..=last));
             let first = &mut self.units[rival.unit];
-            let item = &mut first.items[rival.item];
+            let item = Arc::make_mut(&mut first.items[rival.item]);
             let fits = |passed: &Vec<RebuiltWord>| {
                 name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len())
             };
@@ -277,7 +308,7 @@ impl Linkage<'_, '_> {
             item.words.splice(start + 1..start + 1, call);
         }
         // The first may be in another file, which must be able to name this one.
-        let specifiers = self.units[unit].items[index].words[parts.specifiers].iter_mut();
+        let specifiers = self.units[unit].words_of(index)[parts.specifiers].iter_mut();
         specifiers.filter(|it| is_shared && it.kind == TokenKind::Static).for_each(|it| it.kind = TokenKind::Extern);
     }
 
@@ -309,29 +340,29 @@ impl Linkage<'_, '_> {
                     &writer.other_name(&word, self.count),
                     declaration::parameters(&item.words, name),
                 );
-                joined.items[index].words.splice(start + 1..start + 1, call);
+                joined.words_of(index).splice(start + 1..start + 1, call);
             }
         }
     }
 
     fn other_declaration(&mut self, unit: usize, index: usize) {
         let joined = &mut self.units[unit];
-        let (writer, words) = (joined.writer, std::mem::take(&mut joined.items[index].words));
-        let parts = declaration::read(&words);
+        let item = std::mem::replace(&mut joined.items[index], self.nothing.clone());
+        let (writer, words, parts) = (joined.writer, &item.words, declaration::read(&item.words));
         let text = |at: usize| writer.text(&words[at]);
         let is_known = |&at: &usize| {
-            joined.declared_before(index, &key(writer, &words, at)).is_some()
-                || joined.is_of_system(text(at), is_tag(&words, at)).is_some()
+            joined.declared_before(index, &key(writer, words, at)).is_some()
+                || joined.is_of_system(text(at), is_tag(words, at)).is_some()
         };
-        let is_typedef = parts.has(&words, TokenKind::Typedef);
+        let is_typedef = parts.has(words, TokenKind::Typedef);
         let redefines = parts.defined.iter().any(is_known) || is_typedef && parts.names().any(|at| is_known(&at));
         let is_understood = words.iter().all(|it| it.kind != TokenKind::Stray);
         if redefines || !is_understood {
             let has_type = |at: usize, type_words: &[RebuiltWord]| {
-                joined.declared_before(index, &key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
+                joined.declared_before(index, &key(writer, words, at)).is_some_and(|it| writer.is_same(it, type_words))
             };
             let is_repeat = parts.defined.iter().all(|&at| has_type(at, &words[parts.specifiers.clone()]))
-                && parts.declarators.iter().all(|it| has_type(it.name, &parts.type_words(&words, it)));
+                && parts.declarators.iter().all(|it| has_type(it.name, &parts.type_words(words, it)));
             joined.is_lost |= parts.declarators.iter().any(|it| it.value.is_some()) || parts.names().next().is_none();
             return parts
                 .names()
@@ -344,8 +375,8 @@ impl Linkage<'_, '_> {
         for declarator in parts.declarators.iter().filter(|it| seen.insert(text(it.name))) {
             let name = text(declarator.name);
             let only_declares =
-                declarator.value.is_none() && (declarator.is_function || parts.has(&words, TokenKind::Extern));
-            let rivals = (!only_declares).then(|| self.rivals(unit, name, parts.has(&words, TokenKind::Static)));
+                declarator.value.is_none() && (declarator.is_function || parts.has(words, TokenKind::Extern));
+            let rivals = (!only_declares).then(|| self.rivals(unit, name, parts.has(words, TokenKind::Static)));
             let (joined, rivals) = (&mut self.units[unit], rivals.unwrap_or_default());
             let origin = joined.is_of_system(name, false);
             let is_declared = joined.declared_before(index, name).is_some() || origin == Some(true);
@@ -360,7 +391,7 @@ impl Linkage<'_, '_> {
                 continue;
             }
             let (other, type_words) =
-                (writer.other_name(&words[declarator.name], self.count), parts.type_words(&words, declarator));
+                (writer.other_name(&words[declarator.name], self.count), parts.type_words(words, declarator));
             let (own, other) = (&[copy(&words[declarator.name])][..], &[other][..]);
             let is_same = joined.declared_before(index, name).is_some_and(|it| writer.is_same(it, &type_words));
             if !is_declared {
@@ -387,7 +418,8 @@ impl Linkage<'_, '_> {
                 rename(writer, &mut kept[..declarator.words.end], declarator.name, &other);
             }
             kept.append(&mut after);
-            self.units[unit].items[index].words = kept;
+            self.units[unit].items[index] =
+                Arc::new(LiftedItem { form: item.form, words: kept, guards: item.guards.clone() });
         }
     }
 }

@@ -45,7 +45,7 @@ use crate::ir::Span;
 use crate::source::TokenKind;
 use crate::threads::on_large_stack;
 use item::WordWriter;
-use linkage::JoinedUnit;
+use linkage::{JoinedUnit, LiftedUnit};
 use tree::ChoiceNode;
 
 /// By unit, the switches that are taken to hold.
@@ -59,7 +59,9 @@ pub struct Variations<'a> {
     trees: BTreeMap<u32, &'a ChoiceTree>,
     /// The functions that files outside the program define too.
     replaced: &'a FxHashSet<String>,
-    /// Each unit as it was last widened. Holding other switches leaves most units as they were.
+    /// Each unit as it was last lifted, with the switches that were held, and as it was last widened. Holding other
+    /// switches leaves most units as they were.
+    lifted: Mutex<FxHashMap<u32, (BTreeSet<ConfigurationSwitch>, LiftedUnit)>>,
     latest: Mutex<FxHashMap<u32, WidenedUnit>>,
 }
 
@@ -88,7 +90,7 @@ impl<'a> Variations<'a> {
         };
         let own: Vec<(u32, &Arc<Unit>)> = (0..).zip(&locator.units).filter(is_own).collect();
         let trees = own.into_par_iter().map(tree).collect();
-        Variations { loaded, input, trees, replaced, latest: Mutex::default() }
+        Variations { loaded, input, trees, replaced, lifted: Mutex::default(), latest: Mutex::default() }
     }
 
     /// From now on, what an arm that was not compiled defines counts for [`Loaded::is_macro`].
@@ -147,7 +149,14 @@ impl<'a> Variations<'a> {
         let (mut units, nothing) = (self.loaded.locator().units.clone(), BTreeSet::new());
         let lift = |(number, tree): (&u32, &&ChoiceTree)| {
             let writer = WordWriter { unit: &self.loaded.locator().units[*number as usize] };
-            JoinedUnit::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
+            let (held, all) =
+                (held.get(number).unwrap_or(&nothing), || self.lifted.lock().unwrap_or_else(PoisonError::into_inner));
+            let known = all().remove(number).filter(|it| it.0 == *held);
+            let known =
+                known.unwrap_or_else(|| (held.clone(), LiftedUnit::new(writer, lift::lift(writer, tree, held))));
+            let joined = JoinedUnit::new(writer, known.1.clone());
+            all().insert(*number, known);
+            joined
         };
         let mut joined: Vec<JoinedUnit> = self.trees.par_iter().map(lift).collect();
         linkage::join(&mut joined, &self.loaded.program, self.replaced);
