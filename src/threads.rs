@@ -67,6 +67,11 @@ pub fn on_spare_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     (memory_cap().is_none() && count() > 1).then(|| builder().spawn(work).ok())?
 }
 
+/// Frees a large value while the caller goes on, or ends.
+pub fn discard(value: impl Send + 'static) {
+    rayon::spawn(move || drop(value));
+}
+
 pub fn on_large_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
     beside(work, || ()).0
 }

@@ -523,6 +523,7 @@ impl Driver<'_, '_> {
     }
 
     fn finish(self, unexplained: Vec<Decision>) -> Rewritten {
+        crate::threads::discard(self.loaded);
         let mut result = self.result;
         let mut left: Vec<Decision> = self.settled.into_values().collect();
         for (said, findings) in self.latest.into_values() {

@@ -344,3 +344,35 @@ int main(int argc, char **argv) {
     let audit = audit(&project, Mpi::OpenMpi, 6, "./program");
     assert_eq!((audit.messages, audit.missed, audit.unused), (54, 0, 0));
 }
+
+/// Under a cap on memory the planned run is not evaluated ahead, and an explanation needs every send's closed form.
+#[test]
+fn work_that_is_done_ahead_or_spared_changes_no_block() {
+    let source = r#"
+#include <mpi.h>
+#include <stdio.h>
+static double out[100000], in[100000], work[100000];
+int main(int argc, char **argv) {
+    int rank, size;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    for (int step = 0; step < 50; step++) {
+        MPI_Sendrecv(out, 100000, MPI_DOUBLE, (rank + 1) % size, 0, in, 100000, MPI_DOUBLE, (rank + size - 1) % size, 0,
+                     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 100000; i++) work[i] = work[i] * 3 + i;
+    }
+    printf("%g\n", in[0] + work[1]);
+    return MPI_Finalize();
+}
+"#;
+    let project = Project::with(&[("main.c", source)]);
+    for (passes, moves_a_call) in [("overlap,reconfig", true), ("collectives,reconfig", false)] {
+        let rewrite = format!("mpiweave rewrite main.c --ranks 8 --passes {passes}");
+        project.run(&format!("{rewrite} --out-dir ahead")).ok();
+        project.run(&format!("sh -c 'ulimit -v 4000000 && {rewrite} --explain --out-dir after'")).ok();
+        let text = project.read("ahead/main.c");
+        assert!(text.contains("reconfigNetwork(1, 4);") && text.contains("MPI_Irecv") == moves_a_call, "{text}");
+        assert_eq!(text, project.read("after/main.c"));
+    }
+}

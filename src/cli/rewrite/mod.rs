@@ -158,6 +158,7 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
         job.options.run.progress = Some(progress.share());
         if arguments.remove { rewrite::remove(&job) } else { rewrite::run(&job, None) }?
     };
+    crate::threads::discard(job.input);
     output::report_all(&rewritten.warnings);
 
     let draft = &rewritten.draft;

@@ -19,6 +19,7 @@ use crate::front;
 use crate::phase::{self, Plan};
 use crate::rewrite::Context;
 use crate::source::{Edit, SourceFile};
+use crate::threads;
 use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
 
 /// How often a rank may change its circuits within one phase.
@@ -56,7 +57,13 @@ pub fn rehearse(
     meanwhile: impl FnOnce(),
 ) -> Result<BTreeMap<u32, Fault>> {
     let input = with_blocks(context, blocks);
-    let traffic = crate::threads::beside(|| evaluate::run(&front::load(&input)?.program, run), meanwhile).0?;
+    let evaluate = || {
+        let loaded = front::load(&input)?;
+        let traffic = evaluate::run(&loaded.program, run);
+        threads::discard(loaded);
+        traffic
+    };
+    let traffic = threads::beside(evaluate, meanwhile).0?;
     let lines = |site: &Site| {
         (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>())
     };
