@@ -3,11 +3,11 @@
 //! A site takes as long as its busiest node, and that time is shared among the site's pairs in proportion to what
 //! they send. So the cost of a phase is a sum over its pairs, and does not depend on how other phases are cut.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::census::{Census, PairLoad, SiteCensus, merge};
 use super::profile::LeafProfile;
@@ -70,7 +70,7 @@ pub(super) struct Costs<'a> {
     executions: Vec<f64>,
     /// Between all leaves, and between the major ones alone.
     transitions: [Vec<Vec<Transition>>; 2],
-    profile: OnceCell<LeafProfile>,
+    profile: OnceLock<LeafProfile>,
     bounds: FxHashMap<Range<usize>, Price>,
     scheduled: FxHashMap<Range<usize>, Scheduled>,
     /// How many shares have been scheduled so far.
@@ -217,7 +217,7 @@ impl<'a> Costs<'a> {
 
     fn merged(&self, leaves: &Range<usize>) -> Vec<PairCost> {
         let mut shares = self.shares[leaves.clone()].concat();
-        shares.sort_by_key(PairCost::ends);
+        shares.sort_by_key(|share| u64::from(share.demand.source.0) << 32 | u64::from(share.demand.destination.0));
         shares.dedup_by(|later, kept| {
             let same = later.ends() == kept.ends();
             if same {
@@ -254,20 +254,27 @@ impl<'a> Costs<'a> {
     }
 
     pub fn exact(&mut self, leaves: &Range<usize>) -> Price {
-        self.known(leaves).unwrap_or_else(|| {
-            self.work += self.shares[leaves.clone()].iter().map(Vec::len).sum::<usize>();
-            let scheduled = self.schedule(leaves);
-            self.scheduled.entry(leaves.clone()).or_insert(scheduled).price
-        })
+        self.schedule_all(std::slice::from_ref(leaves));
+        self.scheduled[leaves].price
+    }
+
+    /// Makes the prices of these phases known.
+    pub fn schedule_all(&mut self, phases: &[Range<usize>]) {
+        let new = Vec::from_iter(phases.iter().filter(|leaves| !self.scheduled.contains_key(leaves)));
+        let scheduled: Vec<Scheduled> = new.par_iter().map(|leaves| self.schedule(leaves)).collect();
+        self.work += new.iter().flat_map(|&leaves| &self.shares[leaves.clone()]).map(Vec::len).sum::<usize>();
+        self.scheduled.extend(new.into_iter().cloned().zip(scheduled));
     }
 
     fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
         let shares = self.merged(leaves);
-        let by_pair = self.schedule_of(leaves, &shares);
-        if self.network.torus.is_some() || by_pair.degree <= self.network.slots {
-            return by_pair;
-        }
-        let Some(by_exchange) = evened(shares).map(|shares| self.schedule_of(leaves, &shares)) else { return by_pair };
+        let demands = || Vec::from_iter(shares.iter().map(|share| share.demand));
+        let is_choosing = self.network.torus.is_none() && network::degree(&demands()) > self.network.slots;
+        let Some(evened) = is_choosing.then(|| evened(shares.clone())).flatten() else {
+            return self.schedule_of(leaves, &shares);
+        };
+        let (by_pair, by_exchange) =
+            rayon::join(|| self.schedule_of(leaves, &shares), || self.schedule_of(leaves, &evened));
         if by_exchange.price.saved > by_pair.price.saved.abs() * CLEAR_LEAD { by_exchange } else { by_pair }
     }
 
@@ -276,7 +283,8 @@ impl<'a> Costs<'a> {
         let demands = weighed(shares, self.network);
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
-        let is_carried = |share: &PairCost| schedule.find(share.demand.source, share.demand.destination).is_some();
+        let carried: FxHashSet<_> = schedule.circuits.iter().map(|it| (it.source, it.destination)).collect();
+        let is_carried = |share: &PairCost| carried.contains(&share.ends());
         let saved = self.shares[leaves.clone()].iter().map(|shares| saved_at_leaf(shares, slowdown, is_carried)).sum();
         Scheduled { degree: network::degree(&demands), price: self.price(leaves, saved), schedule }
     }
@@ -295,7 +303,7 @@ impl<'a> Costs<'a> {
 
 /// The pairs that an exchange leaves on the packet network hold up their neighbours, which costs up to half the gain.
 fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCost) -> bool) -> f64 {
-    let mut rounds = BTreeMap::<u32, [f64; 3]>::new();
+    let mut rounds = FxHashMap::<u32, [f64; 3]>::default();
     for share in shares {
         let [saved, carried, all] = rounds.entry(share.round).or_default();
         *all += share.off;
@@ -307,7 +315,9 @@ fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCo
     let gain = |[saved, carried, all]: [f64; 3]| {
         if is_exchange && saved > 0.0 { saved * (1.0 + carried / all) / 2.0 } else { saved }
     };
-    rounds.into_values().map(gain).sum()
+    let mut rounds = Vec::from_iter(rounds);
+    rounds.sort_unstable_by_key(|round| round.0);
+    rounds.into_iter().map(|round| gain(round.1)).sum()
 }
 
 /// Gives each pair the mean bytes of its exchange, so that an exchange is taken or left as a whole. `None` if that
@@ -334,7 +344,8 @@ fn weighed(shares: &[PairCost], network: &Network) -> Vec<PairDemand> {
     if network.torus.is_some() || shares.len() > MOST_TIED || !shares.iter().all(has_room) {
         return shares.iter().map(|share| share.demand).collect();
     }
-    let rounds = Vec::from_iter(shares.iter().map(|share| share.round).collect::<BTreeSet<_>>());
+    let mut rounds = Vec::from_iter(shares.iter().map(|share| share.round).collect::<FxHashSet<_>>());
+    rounds.sort_unstable();
     let weighed = |share: &PairCost| {
         let lead = ORDERED_ROUNDS.saturating_sub(rounds.partition_point(|&round| round < share.round) as u64);
         PairDemand { bytes: (share.demand.bytes.max(1) << TIE_BITS) + lead, ..share.demand }

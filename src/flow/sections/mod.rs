@@ -52,7 +52,7 @@ pub type LoopId = usize;
 /// The frame of the function that is walked.
 pub const ROOT: FrameId = 0;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SectionTimeline {
     pub symbols: Symbols,
     pub events: Vec<SectionEvent>,
@@ -73,6 +73,7 @@ pub struct SectionTimeline {
 }
 
 /// A function's body, as one call runs it.
+#[derive(Clone)]
 pub struct SectionFrame {
     pub function: FunctionId,
     pub caller: Option<(FrameId, InstructionId)>,
@@ -80,6 +81,7 @@ pub struct SectionFrame {
 }
 
 /// One turn of a loop, standing for all.
+#[derive(Clone)]
 pub struct Turn {
     pub region: RegionId,
     pub frame: FrameId,
@@ -91,6 +93,7 @@ pub struct Turn {
     pub facts: Vec<Fact>,
 }
 
+#[derive(Clone)]
 pub struct SectionEvent {
     pub kind: EventKind,
     pub frame: FrameId,
@@ -225,7 +228,7 @@ impl SectionTimeline {
 
     /// The variable that a section lies in, if that is certain.
     pub fn variable_of(&self, section: &Section) -> Option<VariableId> {
-        let (base, _) = self.symbols.split_address(section.address.as_ref()?)?;
+        let base = self.symbols.base_of(section.address.as_ref()?)?;
         match self.symbols.info(base).meaning {
             symbols::SymbolMeaning::Variable(variable) => Some(variable),
             _ => None,
@@ -234,7 +237,7 @@ impl SectionTimeline {
 
     /// When the variable or the allocation that a section lies in came into being.
     pub fn born_of_object(&self, section: &Section) -> Option<Time> {
-        let info = self.symbols.info(self.symbols.split_address(section.address.as_ref()?)?.0);
+        let info = self.symbols.info(self.symbols.base_of(section.address.as_ref()?)?);
         info.is_object().then_some(info.born)
     }
 
@@ -246,7 +249,7 @@ impl SectionTimeline {
             return false;
         };
         let (offset, prover) = (address - start, Prover::new(&self.symbols, facts));
-        self.symbols.split_address(&offset).is_none()
+        self.symbols.base_of(&offset).is_none()
             && prover.proves(&offset)
             && prover.proves(&(&(width - &offset) - bytes))
     }

@@ -19,6 +19,7 @@ use crate::front;
 use crate::phase::{self, Plan};
 use crate::rewrite::Context;
 use crate::source::{Edit, SourceFile};
+use crate::threads;
 use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
 
 /// How often a rank may change its circuits within one phase.
@@ -45,16 +46,24 @@ impl Fault {
     }
 }
 
-/// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`.
+/// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`. This thread is free for
+/// `meanwhile` during the evaluation.
 pub fn rehearse(
     context: &Context,
     run: &evaluate::EvaluationOptions,
     blocks: &[CircuitBlock],
     demand: &CircuitDemand,
     (planned, plan): (&Traffic, &Plan),
+    meanwhile: impl FnOnce(),
 ) -> Result<BTreeMap<u32, Fault>> {
-    let loaded = front::load(&with_blocks(context, blocks))?;
-    let traffic = evaluate::run(&loaded.program, run)?;
+    let input = with_blocks(context, blocks);
+    let evaluate = || {
+        let loaded = front::load(&input)?;
+        let traffic = evaluate::run(&loaded.program, run);
+        threads::discard(loaded);
+        traffic
+    };
+    let traffic = threads::beside(evaluate, meanwhile).0?;
     let lines = |site: &Site| {
         (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>())
     };
