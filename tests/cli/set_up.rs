@@ -167,7 +167,7 @@ fn skipping_idle_turns_changes_nothing_that_a_run_sees() {
         "for (i = 0, k = me; i < 90; i++) if (table[i] == k) see(i), k = (k + 1) % size;",
         "for (j = 0; j < 9; j++) for (i = 0; i < n; i++) if (owner(i, j) == me) see(i), n -= n > 15;",
         "for (j = 0; j < 9; j++) for (i = 0; i < n; i++) if (owner(i, j) == me && i > 8) { see(i); break; }",
-        "for (j = 0; j < 9; j++) for (i = 0; i < n; i++) if (owner(i, j) == me && j > 3) goto out; out:;",
+        "for (j = 0; j < 9; j++) for (i = 0; i < n; i++) if (owner(i, j) == me && j > 3) goto out;\n    out:;",
         "for (i = 0; i < 90; i++) { k = table[i]; if (k == me) see(i); }",
         "for (i = 0; i < 90; i++) { if (i % 9 == 2) k = i; if (table[i] == me) see(k); }",
         "for (i = 0; i < 90; i++) { if (i == me) continue; if (table[i] == me) see(i); }",

@@ -79,7 +79,7 @@ impl Machine<'_> {
         let comparisons = items.saturating_mul(items.ilog2().into()).saturating_mul(group.ranks.len() as u64);
         let is_wide = group.ranks.len() >= WIDE_SORT && comparisons > COSTLY_SORT && !self.run.is_asked_for(shortcut);
         let first = is_wide.then(|| self.run.space.load(&group.ranks, array, 4))?;
-        (first.cost() > 1 || count.cost() > 1).then(|| {
+        (first.cost() > 1 || first.doubt().is_some() || count.cost() > 1).then(|| {
             let reason = Reason::new("this sort gives it, and is too costly to run", Some(call.span));
             self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort()))
         })
