@@ -99,16 +99,23 @@ impl Machine<'_> {
         {
             return self.skip_loop(group, code, index);
         } else {
-            let fork = self.last_fork.filter(|fork| fork.1 + turn_work > meter.work && !is_first);
-            if let Some((condition, _)) = fork.filter(|_| self.run.frames[group.frame].loops[index].turns == 4)
-                && self.remaining_turns(group, it).is_some_and(|turns| turns.saturating_mul(turn_work) > COSTLY_DOUBT)
-            {
-                self.run.ask_to_decide(Shortcut::Loop(it.region), condition);
-            }
+            self.question_forks(group, it, index, turn_work);
             self.skip_idle_turns(group, code, index, is_first);
         }
         group.pc += 1;
         Stepped::Onward
+    }
+
+    /// Now and then, looks whether a long silent loop has taken both arms of a branch in its last turn.
+    fn question_forks(&mut self, group: &Group, it: &CodeLoop, index: usize, turn_work: u64) {
+        let LoopRun { turns, work, .. } = self.run.frames[group.frame].loops[index];
+        if let Some((condition, _)) = self.last_fork.filter(|fork| fork.1 + turn_work > work)
+            && turns >= 4
+            && turns.is_power_of_two()
+            && self.remaining_turns(group, it).is_some_and(|turns| turns.saturating_mul(turn_work) > COSTLY_DOUBT)
+        {
+            self.run.ask_to_decide(Shortcut::Loop(it.region), condition);
+        }
     }
 
     fn skip_loop(&mut self, group: &mut Group, code: &Code, index: usize) -> Stepped {
