@@ -177,6 +177,12 @@ fn an_address_that_is_kept_as_a_number_outlives_its_object() {
     let overlaid = "union { int *p; long n; } seen;
                     int probe(int first) { int y; if (first) return !(seen.p = &y); return seen.n == (long)&y; }
                     int deeper(void) { return probe(0); }@";
+    let nested = "union { struct { int *p; } s; long n[2]; } seen;
+                  int probe(int first) { int y; if (first) return !(seen.s.p = &y); return (long)&y == seen.n[0]; }
+                  int deeper(void) { return probe(0); }@";
+    let several = "long seen[2];
+                   int probe(int first) { int y, *p[2] = {&y, &y}; if (first) memcpy(seen, p, 16); return !first && (long)&y == seen[1]; }
+                   int deeper(void) { return probe(0); }@";
     let blocks =
         "long at[2]; for (int i = 0; i < 2; i++) { char *p = malloc(40); at[i] = (long)p; free(p); malloc(40); }";
     check(
@@ -188,6 +194,9 @@ fn an_address_that_is_kept_as_a_number_outlives_its_object() {
             (&format!("{} probe(1); count = 1 + deeper();", local.replace("seen = (long)&y", copied)), "?"),
             (&format!("{} probe(1); count = 1 + deeper();", local.replace("seen = (long)&y", asked)), "?"),
             (&format!("{overlaid} probe(1); count = 1 + deeper();"), "?"),
+            (&format!("{nested} probe(1); count = 1 + deeper();"), "?"),
+            (&format!("{several} probe(1); count = 1 + deeper();"), "?"),
+            ("union { int *p; long n; } u; u.n = 5; count = u.n;", "5"),
         ],
     );
 }

@@ -1,7 +1,7 @@
 //! Compiles expressions and places.
 
 use super::CodeCompiler;
-use crate::evaluate::code::{CodeOp, Destination, Formula, PeerCarrier};
+use crate::evaluate::code::{CodeOp, Destination, Formula, PeerCarrier, holds_pointer};
 use crate::evaluate::values::{Leeway, Scalar, Shape, known_binary};
 use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
@@ -209,21 +209,22 @@ impl CodeCompiler<'_> {
                     }
                     (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value)
                 }
-                to if to.shape() == Some(Shape::Pointer) && self.overlays_integer(place) => {
-                    let number = Formula::Convert(Shape::Pointer, UNSIGNED_LONG, Box::new(value));
-                    (to, Formula::Convert(UNSIGNED_LONG, Shape::Pointer, Box::new(number)))
-                }
                 to => (to, value),
             },
         };
         self.emit(CodeOp::Assign { to, value, named: self.named(place), span });
     }
 
-    /// Whether the place is a member of a union through which a pointer's bits can be read as an integer.
-    fn overlays_integer(&self, place: PlaceId) -> bool {
-        let PlaceKind::Field { record, .. } = self.program[place].kind else { return false };
-        let record = &self.program.types.records[record];
-        record.is_union && record.fields.iter().any(|it| matches!(self.shape(it.ty), Some(Shape::Int { bytes: 8, .. })))
+    /// Whether the place lies in a union that can hold a pointer.
+    fn overlays_pointer(&self, place: PlaceId) -> bool {
+        match self.program[place].kind {
+            PlaceKind::Field { base, record, .. } => {
+                self.program.types.records[record].is_union && holds_pointer(self.program, self.program[base].ty)
+                    || self.overlays_pointer(base)
+            }
+            PlaceKind::Element { base, .. } => self.overlays_pointer(base),
+            PlaceKind::Variable(_) | PlaceKind::Deref(_) => false,
+        }
     }
 
     fn load(&mut self, place: PlaceId, shape: Shape) -> Formula {
@@ -238,6 +239,10 @@ impl CodeCompiler<'_> {
             }
             None => match self.destination(place).read() {
                 Formula::Load(address, shape) if self.program[place].volatile => Formula::VolatileLoad(address, shape),
+                // The pointer may have outlived its object. A bit operation keeps a number, and makes an address unknown.
+                load if matches!(shape, Shape::Int { bytes: 8, .. }) && self.overlays_pointer(place) => {
+                    Formula::binary(BinaryOp::BitOr, shape, load, Formula::int(0))
+                }
                 load => load,
             },
         }

@@ -4,6 +4,7 @@ use super::unchecked_name;
 use crate::evaluate::execution::{Execution, Invocation, largest};
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{ObjectId, Scalar, Shape, Subgroup, Value, Word};
+use crate::ir::Type;
 
 /// Works on all the ranks of a call at once.
 pub type Primitive = fn(&mut Execution, &Invocation);
@@ -53,10 +54,15 @@ pub fn primitive(name: &str) -> Option<Primitive> {
 
 fn copy(run: &mut Execution, it: &Invocation, to: &Value, from: &Value) {
     run.space.copy(it.ranks(), to, from, &it.argument(2));
-    // This is how a program takes a pointer's bits without a cast.
-    if it.argument(2) == Value::int(8) && from.doubt().is_none() && !run.program.sources.is_system(it.call.span) {
-        let copied = run.space.load(it.ranks(), from, 8);
-        run.space.take_as_numbers(&copied);
+    // Bytes that are copied to another type may be read as integers.
+    let program = run.program;
+    let pointee = |position: usize| {
+        let argument = *program[it.call.instruction].call()?.arguments.get(position)?;
+        let Type::Pointer(pointee) = program.types[program[program.unconverted(argument)].ty] else { return None };
+        program.types.size(pointee).filter(|&bytes| bytes > 1).map(|_| pointee)
+    };
+    if (pointee(0).is_none() || pointee(0) != pointee(1)) && !program.sources.is_system(it.call.span) {
+        run.space.take_bytes_as_numbers(it.ranks(), to, &it.argument(2));
     }
 }
 

@@ -183,6 +183,22 @@ impl Space {
         }
     }
 
+    /// The addresses in the bytes at each rank's pointer become integers.
+    pub fn take_bytes_as_numbers(&mut self, ranks: &Ranks, pointer: &Value, bytes: &Value) {
+        let mut words = Vec::new();
+        for ((pointer, bytes), _) in Subgroup::by_pair(ranks, pointer, bytes) {
+            if let (id, start @ 0..) = ObjectId::locate(pointer.bits)
+                && pointer.is_address()
+                && bytes.is_plain()
+            {
+                let range = start as u64 / 8..(start as u64 + bytes.bits.min(LARGEST_OBJECT)) / 8;
+                self.memory[id].content.runs(range, |_, word| words.push(word.clone()));
+            }
+        }
+        words.dedup_by(|next, last| next.is_identical(last));
+        words.iter().for_each(|word| self.take_as_numbers(&word.read(ranks)));
+    }
+
     /// As `memset`.
     pub fn fill(&mut self, ranks: &Ranks, to: &Value, byte: &Value, bytes: &Value) {
         for (byte, part) in Subgroup::by_value(ranks, byte) {
