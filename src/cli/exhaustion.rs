@@ -6,9 +6,11 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::Write;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
+
+use mimalloc::MiMalloc;
 
 use crate::{files, memory};
 
@@ -21,29 +23,35 @@ static RESERVE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 /// [`memory::limit`] may allocate, so it is asked beforehand.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 
-/// The system's allocator, for a binary that calls [`run`](super::run).
+/// The allocator for a binary that calls [`run`](super::run). It is mimalloc, which is the faster for the many small
+/// values of the analyses. That reserves addresses by the gigabyte, so under a cap it is the system's.
 pub struct Allocator;
 
-// SAFETY: each call goes to `System` as it came.
+/// Asking allocates nothing.
+static IS_CAPPED: LazyLock<bool> = LazyLock::new(|| memory::cap().is_some());
+
+// SAFETY: all calls go to one and the same allocator, as they came.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc(layout) })
+        granted(unsafe { if *IS_CAPPED { System.alloc(layout) } else { MiMalloc.alloc(layout) } })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc_zeroed(layout) })
+        granted(unsafe { if *IS_CAPPED { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) } })
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        granted(unsafe { System.realloc(block, layout, size) })
+        granted(unsafe {
+            if *IS_CAPPED { System.realloc(block, layout, size) } else { MiMalloc.realloc(block, layout, size) }
+        })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(block, layout) }
+        unsafe { if *IS_CAPPED { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) } }
     }
 }
 
