@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::rc::Rc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Linear, gcd};
 
@@ -28,7 +28,16 @@ impl<S: Ord> PartialOrd for Monomial<S> {
 
 /// Cheap to clone. Arithmetic is exact on operands that are [modest](Polynomial::is_modest).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Polynomial<S>(Rc<Linear<Monomial<S>>>);
+pub struct Polynomial<S>(PolynomialForm<S>);
+
+/// The first form that can hold the value. Most values have one of those that need no allocation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum PolynomialForm<S> {
+    Constant(i64),
+    /// A symbol plus a constant.
+    Near(S, i64),
+    General(Rc<Linear<Monomial<S>>>),
+}
 
 impl<S> Default for Polynomial<S> {
     fn default() -> Polynomial<S> {
@@ -38,13 +47,22 @@ impl<S> Default for Polynomial<S> {
 
 impl<S> From<i128> for Polynomial<S> {
     fn from(value: i128) -> Polynomial<S> {
-        Polynomial(Rc::new(value.into()))
+        let general = |_| PolynomialForm::General(Rc::new(value.into()));
+        Polynomial(i64::try_from(value).map_or_else(general, PolynomialForm::Constant))
     }
 }
 
 impl<S: Ord + Copy> Polynomial<S> {
     pub fn symbol(symbol: S) -> Polynomial<S> {
-        Polynomial(Rc::new(Linear::symbol(Monomial(smallvec![symbol]))))
+        Polynomial(PolynomialForm::Near(symbol, 0))
+    }
+
+    fn from_linear(linear: Linear<Monomial<S>>) -> Polynomial<S> {
+        Polynomial(match (lone_symbol(&linear), i64::try_from(linear.constant)) {
+            (None, Ok(constant)) if linear.coefficients.is_empty() => PolynomialForm::Constant(constant),
+            (Some(symbol), Ok(constant)) => PolynomialForm::Near(symbol, constant),
+            _ => PolynomialForm::General(Rc::new(linear)),
+        })
     }
 
     fn from_terms(terms: impl IntoIterator<Item = (Factors<S>, i128)>) -> Polynomial<S> {
@@ -55,65 +73,106 @@ impl<S: Ord + Copy> Polynomial<S> {
                 false => products.push((Monomial(factors), coefficient)),
             }
         }
-        Polynomial(Rc::new(Linear::new(constant, products)))
+        Polynomial::from_linear(Linear::new(constant, products))
     }
 
     fn linear(&self) -> Linear<Monomial<S>> {
-        Linear::clone(&self.0)
+        Linear { coefficients: Polynomial::products_of([self]), constant: self.constant_term() }
+    }
+
+    fn products_of<const N: usize>(parts: [&Polynomial<S>; N]) -> Vec<(Monomial<S>, i128)> {
+        let mut all = Vec::with_capacity(parts.iter().map(|part| part.products().count()).sum());
+        for part in parts {
+            part.products().for_each(|(factors, times)| all.push((Monomial(Factors::from_slice(factors)), times)));
+        }
+        all
+    }
+
+    /// The terms other than the constant.
+    fn products(&self) -> impl DoubleEndedIterator<Item = (&[S], i128)> {
+        let (near, general) = match &self.0 {
+            PolynomialForm::Constant(_) => (None, &[][..]),
+            PolynomialForm::Near(symbol, _) => (Some((std::slice::from_ref(symbol), 1)), &[][..]),
+            PolynomialForm::General(linear) => (None, &linear.coefficients[..]),
+        };
+        near.into_iter().chain(general.iter().map(|(product, times)| (&product.0[..], *times)))
     }
 
     /// Factors and a coefficient that is not zero, in ascending order of degree and then of factors.
     pub fn terms(&self) -> impl DoubleEndedIterator<Item = (&[S], i128)> {
-        let constant = (self.0.constant != 0).then_some((&[][..], self.0.constant));
-        constant.into_iter().chain(self.0.coefficients.iter().map(|(product, times)| (&product.0[..], *times)))
+        let constant = self.constant_term();
+        (constant != 0).then_some((&[][..], constant)).into_iter().chain(self.products())
     }
 
     pub fn as_constant(&self) -> Option<i128> {
-        self.0.as_constant()
+        match &self.0 {
+            PolynomialForm::Constant(constant) => Some((*constant).into()),
+            PolynomialForm::Near(..) => None,
+            PolynomialForm::General(linear) => linear.as_constant(),
+        }
     }
 
     pub fn constant_term(&self) -> i128 {
-        self.0.constant
+        match &self.0 {
+            PolynomialForm::Constant(constant) | PolynomialForm::Near(_, constant) => (*constant).into(),
+            PolynomialForm::General(linear) => linear.constant,
+        }
     }
 
     pub fn as_symbol(&self) -> Option<S> {
-        self.near_symbol().filter(|_| self.0.constant == 0)
+        self.near_symbol().filter(|_| self.constant_term() == 0)
     }
 
     /// The symbol that it differs from by a constant.
     pub fn near_symbol(&self) -> Option<S> {
-        match &self.0.coefficients[..] {
-            [(Monomial(factors), 1)] if factors.len() == 1 => Some(factors[0]),
-            _ => None,
+        match &self.0 {
+            PolynomialForm::Constant(_) => None,
+            PolynomialForm::Near(symbol, _) => Some(*symbol),
+            PolynomialForm::General(linear) => lone_symbol(linear),
         }
     }
 
     /// Whether it is the symbol plus terms without it.
     pub fn is_offset_from(&self, symbol: S) -> bool {
-        self.terms().filter(|term| term.0.contains(&symbol)).eq([(&[symbol][..], 1)])
+        let mut with_it = self.products().filter(|term| term.0.contains(&symbol));
+        matches!((with_it.next(), with_it.next()), (Some((&[_], 1)), None))
     }
 
     /// `self - other`, if that is a constant.
     pub fn distance_from(&self, other: &Polynomial<S>) -> Option<i128> {
-        (self.0.coefficients == other.0.coefficients).then(|| self.0.constant.saturating_sub(other.0.constant))
+        self.products().eq(other.products()).then(|| self.constant_term().saturating_sub(other.constant_term()))
     }
 
     /// With repeats.
     pub fn symbols(&self) -> impl Iterator<Item = S> + '_ {
-        self.0.coefficients.iter().flat_map(|(product, _)| product.0.iter().copied())
+        self.products().flat_map(|(factors, _)| factors.iter().copied())
     }
 
     pub fn degree(&self) -> usize {
-        self.0.coefficients.last().map_or(0, |(product, _)| product.0.len())
+        self.products().next_back().map_or(0, |(factors, _)| factors.len())
     }
 
     /// Whether it is small enough to be multiplied by another such, with no overflow and little work.
     pub fn is_modest(&self) -> bool {
-        self.terms().count() <= 32 && self.degree() <= 5 && self.terms().all(|term| term.1.abs() < 1 << 48)
+        let is_small = |number: i128| number.abs() < 1 << 48;
+        let PolynomialForm::General(linear) = &self.0 else { return is_small(self.constant_term()) };
+        linear.coefficients.len() + usize::from(linear.constant != 0) <= 32
+            && self.degree() <= 5
+            && self.terms().all(|term| is_small(term.1))
     }
 
     pub fn plus(&self, constant: i128) -> Polynomial<S> {
-        Polynomial(Rc::new(self.linear() + constant))
+        let sum = self.constant_term().saturating_add(constant);
+        match (&self.0, i64::try_from(sum)) {
+            _ if constant == 0 => self.clone(),
+            (PolynomialForm::Constant(_), _) => sum.into(),
+            (&PolynomialForm::Near(symbol, _), Ok(sum)) => Polynomial(PolynomialForm::Near(symbol, sum)),
+            _ => Polynomial::from_linear(self.linear() + constant),
+        }
+    }
+
+    fn times(&self, factor: i128) -> Polynomial<S> {
+        if factor == 1 { self.clone() } else { Polynomial::from_linear(self.linear() * factor) }
     }
 
     /// `(factor, rest)` with `self = factor * symbol + rest`, and no `symbol` in `rest`.
@@ -161,18 +220,27 @@ impl<S: Ord + Copy> Polynomial<S> {
 
     /// The greatest common divisor of the coefficients, the constant term aside.
     pub fn content(&self) -> i128 {
-        self.0.coefficients.iter().map(|term| term.1).fold(0, gcd).max(1)
+        self.products().map(|term| term.1).fold(0, gcd).max(1)
     }
 
     /// The smallest polynomial that is negative exactly when this one is.
     pub fn reduced(&self) -> Polynomial<S> {
-        let content = self.content();
-        Polynomial(Rc::new(self.linear().map_numbers(|number| number.div_euclid(content))))
+        match self.content() {
+            1 => self.clone(),
+            content => Polynomial::from_linear(self.linear().map_numbers(|number| number.div_euclid(content))),
+        }
     }
 
     /// Itself or its negation, whichever ends in a positive term.
     pub fn without_sign(&self) -> Polynomial<S> {
         if self.terms().next_back().is_some_and(|term| term.1 < 0) { -self } else { self.clone() }
+    }
+}
+
+fn lone_symbol<S: Copy>(linear: &Linear<Monomial<S>>) -> Option<S> {
+    match &linear.coefficients[..] {
+        [(Monomial(factors), 1)] if factors.len() == 1 => Some(factors[0]),
+        _ => None,
     }
 }
 
@@ -188,7 +256,14 @@ impl<S: Ord + Copy> Add for &Polynomial<S> {
     type Output = Polynomial<S>;
 
     fn add(self, other: &Polynomial<S>) -> Polynomial<S> {
-        Polynomial(Rc::new(self.linear() + other.linear()))
+        match (self.as_constant(), other.as_constant()) {
+            (_, Some(constant)) => self.plus(constant),
+            (Some(constant), _) => other.plus(constant),
+            (None, None) => Polynomial::from_linear(Linear::new(
+                self.constant_term().saturating_add(other.constant_term()),
+                Polynomial::products_of([self, other]),
+            )),
+        }
     }
 }
 
@@ -196,7 +271,7 @@ impl<S: Ord + Copy> Neg for &Polynomial<S> {
     type Output = Polynomial<S>;
 
     fn neg(self) -> Polynomial<S> {
-        Polynomial(Rc::new(-self.linear()))
+        Polynomial::from_linear(-self.linear())
     }
 }
 
@@ -204,7 +279,7 @@ impl<S: Ord + Copy> Sub for &Polynomial<S> {
     type Output = Polynomial<S>;
 
     fn sub(self, other: &Polynomial<S>) -> Polynomial<S> {
-        Polynomial(Rc::new(self.linear() - other.linear()))
+        self + &-other
     }
 }
 
@@ -212,6 +287,11 @@ impl<S: Ord + Copy> Mul for &Polynomial<S> {
     type Output = Polynomial<S>;
 
     fn mul(self, other: &Polynomial<S>) -> Polynomial<S> {
+        match (self.as_constant(), other.as_constant()) {
+            (Some(factor), _) => return other.times(factor),
+            (_, Some(factor)) => return self.times(factor),
+            (None, None) => {}
+        }
         Polynomial::from_terms(self.terms().flat_map(|(left, scale)| {
             other.terms().map(move |(right, coefficient)| {
                 let mut factors = Factors::from_iter(left.iter().chain(right).copied());
@@ -239,6 +319,16 @@ mod tests {
         let n = Polynomial::symbol('n');
         assert_eq!((&n * &Polynomial::from(8)).plus(-1).reduced(), n.plus(-1));
         assert_eq!((&n * &Polynomial::from(-8)).plus(15).reduced(), (-&n).plus(1));
+    }
+
+    #[test]
+    fn a_value_has_one_form_however_it_is_made() {
+        let (n, huge) = (Polynomial::symbol('n'), 1 << 70);
+        assert_eq!(n.plus(huge).plus(3 - huge), n.plus(3));
+        assert_eq!(n.plus(huge).near_symbol(), Some('n'));
+        assert_eq!(&(&n + &n) - &n.plus(-1), n.plus(1));
+        assert_eq!(&n.plus(huge) - &n, Polynomial::from(huge));
+        assert_eq!(Polynomial::<char>::from(huge).plus(-huge), Polynomial::default());
     }
 
     proptest::proptest! {

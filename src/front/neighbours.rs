@@ -14,7 +14,7 @@ fn files_beside(program: &Program, words: &[&str], names: &[&Name]) -> Vec<Sourc
     if names.is_empty() {
         return Vec::new();
     }
-    let lines = program.sources.units.iter().flat_map(|unit| &unit.lines).filter(|line| !line.system);
+    let lines = program.sources.units.iter().flat_map(|unit| &*unit.lines).filter(|line| !line.system);
     let written: FxHashSet<&Path> = lines.map(|line| &*line.file).collect();
     let own: FxHashSet<PathBuf> = written.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
     let folders: BTreeSet<&Path> = own.iter().filter_map(|path| path.parent()).collect();

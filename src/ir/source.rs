@@ -28,7 +28,9 @@ pub struct Sources {
 #[derive(Debug)]
 pub struct UnitLines {
     /// In token order.
-    pub lines: Vec<Line>,
+    pub lines: Arc<[Line]>,
+    /// The tokens at which the user's text starts and ends, in turn.
+    users_bounds: Vec<u32>,
     pub floating: Floating,
     /// Whether its compiler may act on the pragmas of OpenMP or OpenACC.
     pub directives: bool,
@@ -56,6 +58,14 @@ pub struct Line {
     pub system: bool,
 }
 
+impl UnitLines {
+    pub fn new(lines: Arc<[Line]>, floating: Floating, directives: bool) -> UnitLines {
+        let mut is_system = true;
+        let turning = lines.iter().filter(|line| std::mem::replace(&mut is_system, line.system) != line.system);
+        UnitLines { users_bounds: turning.map(|line| line.first_token).collect(), lines, floating, directives }
+    }
+}
+
 impl Sources {
     fn line(&self, span: Span) -> Option<&Line> {
         let lines = &self.units.get(span.unit as usize)?.lines;
@@ -79,6 +89,7 @@ impl Sources {
     }
 
     pub fn is_system(&self, span: Span) -> bool {
-        self.line(span).is_none_or(|line| line.system)
+        let passed = |unit: &UnitLines| unit.users_bounds.partition_point(|&bound| bound <= span.first);
+        self.units.get(span.unit as usize).is_none_or(|unit| passed(unit) % 2 == 0)
     }
 }

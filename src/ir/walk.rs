@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use la_arena::ArenaMap;
 
 use rustc_hash::FxHashSet;
+use smallvec::{SmallVec, smallvec};
 
 use super::*;
 
@@ -149,7 +150,7 @@ impl Program {
 
     /// The node and everything below it, each before its operands.
     pub fn nodes(&self, node: impl Into<DataNode>) -> impl Iterator<Item = DataNode> + '_ {
-        let mut pending = vec![node.into()];
+        let mut pending: SmallVec<[DataNode; 16]> = smallvec![node.into()];
         std::iter::from_fn(move || {
             let node = pending.pop()?;
             let start = pending.len();
@@ -210,10 +211,14 @@ impl Program {
 
     /// The region and all inside it, in source order, each before its children.
     pub fn regions_in(&self, region: RegionId) -> impl Iterator<Item = RegionId> + '_ {
-        let mut pending = vec![region];
+        let mut pending: SmallVec<[RegionId; 32]> = smallvec![region];
         std::iter::from_fn(move || {
             let region = pending.pop()?;
-            pending.extend(self[region].children().into_iter().rev());
+            match &self[region].kind {
+                RegionKind::Block(_) => {}
+                RegionKind::Sequence(children) => pending.extend(children.iter().rev().copied()),
+                _ => pending.extend(self[region].children().into_iter().rev()),
+            }
             Some(region)
         })
     }

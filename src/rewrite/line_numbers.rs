@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,7 +11,7 @@ use super::decision::Ruling;
 use super::round::Round;
 use super::sharing::readers;
 use super::{Rule, Transformation};
-use crate::flow::{Actions, Callee, Flow, Footprint};
+use crate::flow::{Actions, Callee, Flow, Footprint, KnownFacts};
 use crate::front::{HeldSwitches, Loaded, Variations, Widened};
 use crate::ir::*;
 use crate::mpi::{Kind, LibcArgument};
@@ -20,13 +21,15 @@ pub struct LineNumbers<'a> {
     flow: Flow<'a>,
     variations: Option<&'a Variations<'a>>,
     widened: OnceCell<Option<Widened>>,
+    widened_facts: Rc<KnownFacts>,
     /// For each file, where its last use ends that decides something.
     last_uses: RefCell<FxHashMap<Arc<Path>, Option<usize>>>,
 }
 
 impl<'a> LineNumbers<'a> {
     pub fn new(round: Round<'a>, flow: Flow<'a>, variations: Option<&'a Variations<'a>>) -> LineNumbers<'a> {
-        LineNumbers { round, flow, variations, widened: OnceCell::new(), last_uses: RefCell::default() }
+        let (widened, widened_facts, last_uses) = Default::default();
+        LineNumbers { round, flow, variations, widened, widened_facts, last_uses }
     }
 
     pub fn objection(&self, transformation: &Transformation) -> Option<Ruling> {
@@ -51,7 +54,9 @@ impl<'a> LineNumbers<'a> {
         let own = uses(loaded);
         let others = self.variations.filter(|it| it.have_line_numbers() || !own.is_empty() && it.exist());
         let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&HeldSwitches::new(), false)).as_ref());
-        let in_others = widened.and_then(|it| last_deciding(&Flow::new(&it.loaded.program), uses(&it.loaded), false));
+        let in_others = widened.and_then(|Widened { loaded, .. }| {
+            last_deciding(&Flow::knowing(&loaded.program, self.widened_facts.clone()), uses(loaded), false)
+        });
         last_deciding(&self.flow, own, true).max(in_others)
     }
 }

@@ -105,7 +105,7 @@ pub struct Tokens {
     pub text: Vec<u8>,
     pub tokens: Vec<Token>,
     pub names: IndexSet<Name, FxBuildHasher>,
-    pub lines: Vec<Line>,
+    pub lines: Arc<[Line]>,
     /// For each of `lines`, an index into `inclusions`.
     pub line_inclusions: Vec<u32>,
     pub inclusions: Vec<Inclusion>,
@@ -170,7 +170,7 @@ impl Tokens {
             text,
             tokens,
             names,
-            lines,
+            lines: lines.into(),
             line_inclusions,
             inclusions,
             macros,

@@ -95,7 +95,7 @@ impl Tokens {
             text: self.text.clone(),
             tokens: Vec::with_capacity(self.tokens.len()),
             names: self.names.clone(),
-            lines: Vec::new(),
+            lines: Default::default(),
             line_inclusions: Vec::new(),
             inclusions: self.inclusions.clone(),
             macros: Vec::new(),
@@ -106,12 +106,16 @@ impl Tokens {
             dialect: self.dialect.clone(),
             too_deep: None,
         };
-        let mut next_line = 0;
+        let (mut lines, mut next_line) = (Vec::new(), 0);
+        let mut start_line = |new: &mut Tokens, line: usize, system: bool| {
+            lines.push(Line { first_token: new.tokens.len() as u32, system, ..self.lines[line].clone() });
+            new.line_inclusions.push(self.line_inclusions[line]);
+        };
         for run in words.split_inclusive(|word| word.is_live).chain([&[][..]]) {
             let anchor = run.last().and_then(RebuiltWord::live).unwrap_or(self.end());
             let line = self.line_index(anchor);
             for passed in (next_line..line).filter(|&it| self.lines[it].system) {
-                new.start_line(self, passed, true);
+                start_line(&mut new, passed, true);
                 for token in self.lines[passed].first_token..self.lines[passed + 1].first_token {
                     let pragmas = self.pragmas_before(token).iter().cloned();
                     new.pragmas.extend(pragmas.map(|it| PragmaDirective { token: new.tokens.len() as u32, ..it }));
@@ -119,19 +123,15 @@ impl Tokens {
                 }
             }
             if line >= next_line {
-                new.start_line(self, line, false);
+                start_line(&mut new, line, false);
             }
             next_line = next_line.max(line + 1);
             run.iter().for_each(|word| new.push(self, word, anchor));
         }
         new.push(self, &self.word(self.end()), self.end());
+        new.lines = lines.into();
         new.too_deep = pair_brackets(&mut new.tokens);
         new
-    }
-
-    fn start_line(&mut self, old: &Tokens, line: usize, system: bool) {
-        self.lines.push(Line { first_token: self.tokens.len() as u32, system, ..old.lines[line].clone() });
-        self.line_inclusions.push(old.line_inclusions[line]);
     }
 
     fn push(&mut self, old: &Tokens, word: &RebuiltWord, anchor: u32) {

@@ -305,11 +305,7 @@ impl<'a> Lowerer<'a> {
             self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();
         self.program.main = self.functions.get(&link::LinkageKey::External("main".into())).copied();
         self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
-        let source = |unit: &Arc<Unit>| ir::UnitLines {
-            lines: unit.tokens.lines.clone(),
-            floating: unit.floating,
-            directives: unit.directives,
-        };
+        let source = |unit: &Arc<Unit>| ir::UnitLines::new(unit.tokens.lines.clone(), unit.floating, unit.directives);
         self.program.sources.units = self.units.iter().map(source).collect();
         let declared = (0..self.units.len() as u32).map(|unit| self.declared_in(unit)).collect();
         Lowered {

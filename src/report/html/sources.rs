@@ -50,7 +50,7 @@ pub struct File {
 
 impl Files {
     pub fn known_to<'a>(program: Option<&'a Program>, runs: impl Iterator<Item = &'a Traffic>) -> Files {
-        let lines = program.iter().flat_map(|program| &program.sources.units).flat_map(|unit| &unit.lines);
+        let lines = program.iter().flat_map(|program| &program.sources.units).flat_map(|unit| &*unit.lines);
         let mut paths: IndexSet<&Arc<Path>> = lines.filter(|line| !line.system).map(|line| &line.file).collect();
         for traffic in runs {
             let frames = traffic.sites.values().flat_map(|site| &site.path).map(|frame| &frame.position);
