@@ -12,6 +12,9 @@ use super::threads::{DirectiveThreading, starts_threads};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, Role};
 
+/// A use that repeats one of the last so many of its instruction is left out.
+const RECENT_USES: usize = 16;
+
 /// What code may do besides reading and writing the program's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Actions(u16);
@@ -96,6 +99,9 @@ pub(super) fn way_to(program: &Program, place: PlaceId) -> WayToMemory {
     }
 }
 
+/// What an instruction itself accesses and does.
+pub(super) type DirectUses = (Rc<[MemoryUse]>, Actions);
+
 /// Effects as they are gathered.
 #[derive(Default)]
 struct Gathered {
@@ -109,6 +115,21 @@ struct Gathered {
 impl Flow<'_> {
     /// Visits what an instruction itself accesses, the functions with source that it calls aside.
     pub(super) fn direct_effects(&self, id: InstructionId, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
+        let known = self.known.direct_uses.borrow().get(id).cloned();
+        let (uses, actions) = known.unwrap_or_else(|| {
+            let mut uses = Vec::new();
+            let actions = self.find_direct_effects(id, &mut |used| {
+                if !uses.iter().rev().take(RECENT_USES).any(|&it| it == used) {
+                    uses.push(used);
+                }
+            });
+            self.known.direct_uses.borrow_mut().entry(id).or_insert((uses.into(), actions)).clone()
+        });
+        uses.iter().copied().for_each(visit);
+        actions
+    }
+
+    fn find_direct_effects(&self, id: InstructionId, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let (program, instruction) = (self.program, &self.program[id]);
         let mut actions = Actions::NONE;
         for input in instruction.inputs() {

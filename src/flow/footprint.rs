@@ -26,11 +26,15 @@ impl Objects {
 
     /// Those that are in both. Should there be none, one of the two came from a cast that loses track: all are kept.
     pub(super) fn narrowed_to(&self, other: &Objects) -> Objects {
-        if self == other || self.0.len() == 1 {
+        if Rc::ptr_eq(&self.0, &other.0) || self.is_single() || self == other {
             return self.clone();
         }
-        let shared = Vec::from_iter(self.shared_with(other));
-        if shared.is_empty() || shared.len() == self.0.len() { self.clone() } else { Objects(shared.into()) }
+        let shared = self.shared_with(other).count();
+        if shared == 0 || shared == self.0.len() { self.clone() } else { Objects(self.shared_with(other).collect()) }
+    }
+
+    pub(super) fn is_single(&self) -> bool {
+        self.0.len() == 1
     }
 
     fn shared_with<'s>(&'s self, other: &'s Objects) -> impl Iterator<Item = MemoryObjectId> {

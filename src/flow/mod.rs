@@ -41,6 +41,7 @@ mod writes;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use call_graph::{CallGraph, functions_passed_around, likely_callees};
@@ -107,11 +108,13 @@ pub struct KnownFacts {
     background: OnceCell<Footprint>,
     callbacks: OnceCell<Rc<Effects>>,
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
-    targets: RefCell<FxHashMap<ExprId, Objects>>,
+    targets: RefCell<ArenaMap<ExprId, Objects>>,
     points_to_starts: RefCell<FxHashMap<NodeId, bool>>,
-    variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
+    pointers_to_starts: RefCell<ArenaMap<ExprId, bool>>,
+    variable_objects: RefCell<ArenaMap<VariableId, Objects>>,
+    direct_uses: RefCell<ArenaMap<InstructionId, effects::DirectUses>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
-    timelines: RefCell<FxHashMap<FunctionId, sections::SectionTimeline>>,
+    timelines: RefCell<FxHashMap<FunctionId, Rc<sections::SectionTimeline>>>,
     /// What a call does that may run any of these functions.
     any_callee: RefCell<FxHashMap<Vec<FunctionId>, Rc<Effects>>>,
 
@@ -181,9 +184,11 @@ impl<'a> Flow<'a> {
 
     /// Two such pointers that differ point into different objects.
     fn points_only_to_starts(&self, pointer: ExprId) -> bool {
-        let (solver, mut known) = (&self.pointers().solver, self.known.points_to_starts.borrow_mut());
-        let mut nodes = self.nodes(pointer).iter().map(|&node| solver.representative(node));
-        nodes.all(|node| *known.entry(node).or_insert_with(|| solver.points_only_to_starts(node)))
+        *self.known.pointers_to_starts.borrow_mut().entry(pointer).or_insert_with(|| {
+            let (solver, mut known) = (&self.pointers().solver, self.known.points_to_starts.borrow_mut());
+            let mut nodes = self.nodes(pointer).iter().map(|&node| solver.representative(node));
+            nodes.all(|node| *known.entry(node).or_insert_with(|| solver.points_only_to_starts(node)))
+        })
     }
 
     /// A variable that the solver never met as an object is numbered after those that it did.

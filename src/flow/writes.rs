@@ -3,9 +3,11 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
 
-use super::{Actions, Callee, Effects, Flow, Footprint, ObjectPart};
+use super::effects::way_to;
+use super::{Actions, Callee, Effects, Flow, Footprint, ObjectPart, Objects};
 use crate::ir::*;
 use crate::mpi::{Kind, MpiFunction};
 
@@ -40,7 +42,8 @@ fn union(parts: impl Iterator<Item = Rc<Footprint>>) -> Rc<Footprint> {
 #[derive(Default)]
 pub(super) struct KnownWrites {
     unseen: OnceCell<[(Actions, Footprint); 3]>,
-    footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
+    footprints: RefCell<ArenaMap<PlaceId, Rc<Footprint>>>,
+    distinct_footprints: RefCell<FxHashMap<(Objects, ObjectPart), Rc<Footprint>>>,
     call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
     region_writes: RefCell<FxHashMap<RegionId, Writes>>,
 }
@@ -50,9 +53,14 @@ impl Flow<'_> {
         Rc::new(Footprint::new(&self.variable_objects(variable), ObjectPart::Any))
     }
 
-    /// As [`Flow::objects`], and kept for the next question.
+    /// As [`Flow::objects`]. Places with the same memory share one, so what is remembered by its address serves them all.
     pub fn footprint(&self, place: PlaceId) -> Rc<Footprint> {
-        self.known.writes.footprints.borrow_mut().entry(place).or_insert_with(|| Rc::new(self.objects(place))).clone()
+        let find = || {
+            let key = (self.reached(way_to(self.program, place)), ObjectPart::of(self.program, place));
+            let mut distinct = self.known.writes.distinct_footprints.borrow_mut();
+            distinct.entry(key).or_insert_with_key(|(objects, part)| Rc::new(Footprint::new(objects, *part))).clone()
+        };
+        self.known.writes.footprints.borrow_mut().entry(place).or_insert_with(find).clone()
     }
 
     /// What a call may write and do.

@@ -1,9 +1,10 @@
 //! Calls: small functions are walked, libraries are looked up, and the rest is summarised.
 
 use super::datatypes::{LayoutArguments, MessageLayout};
-use super::state::{MemoryWrite, scalar};
+use super::state::scalar;
+use super::stores::MemoryWrite;
 use super::symbols::{Info, ScalarClass, SymbolMeaning};
-use super::walk::{Codes, PendingJumps, SectionWalker, WalkPosition};
+use super::walk::{Codes, PendingJumps, SectionWalker, WalkDetail, WalkPosition};
 use super::{EventKind, MpiCall, Poly, ROOT, Section, SectionAccess, SectionFrame, SectionTimeline};
 use crate::flow::library::{self, Callee, Touch, TouchExtent};
 use crate::flow::{Actions, Flow, Footprint, ObjectPart};
@@ -16,15 +17,19 @@ const CALLEE_SIZE: usize = 600;
 const DEEP_CALLEE_SIZE: usize = 250;
 /// Past this many events, every call is summarised.
 const EVENT_LIMIT: usize = 200_000;
+/// Past this many, a thrifty walk summarises the calls that do not communicate, unless they are as small as this.
+const THRIFTY_EVENTS: usize = 1500;
+const TINY_CALLEE_SIZE: usize = 20;
 
 impl SectionWalker<'_> {
     pub fn call(&mut self, id: InstructionId, call: &Call) {
         let Some(function) = self.program.direct_callee(call) else { return self.summarize(id) };
         let callee = Callee::of(self.program, function);
         match callee {
-            Callee::Defined(definition) if self.is_followed(function, definition) => {
-                self.enter(id, call, function, definition)
-            }
+            Callee::Defined(definition) if self.is_followed(function, definition) => match self.may_abridge(function) {
+                true => self.abridge(id),
+                false => self.enter(id, call, function, definition),
+            },
             Callee::Mpi(known)
                 if !self.flow.direct_effects(id, &mut |_| ()).any(Actions::UNKNOWN)
                     && !matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::Start) =>
@@ -68,6 +73,21 @@ impl SectionWalker<'_> {
             _ => self.size(function) <= DEEP_CALLEE_SIZE,
         };
         is_small && !is_running && self.timeline.events.len() < EVENT_LIMIT
+    }
+
+    fn may_abridge(&self, function: FunctionId) -> bool {
+        let communicates =
+            Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::OTHER_MPI;
+        self.detail == WalkDetail::Thrifty
+            && self.timeline.events.len() > THRIFTY_EVENTS
+            && self.flow.profile(function).weight > TINY_CALLEE_SIZE
+            && !self.flow.function_effects(function).actions.any(communicates)
+    }
+
+    fn abridge(&mut self, id: InstructionId) {
+        let summary = self.timeline.events.len();
+        self.summarize(id);
+        (self.timeline.events[summary].is_abridged, self.timeline.is_abridged) = (true, true);
     }
 
     fn enter(&mut self, id: InstructionId, call: &Call, function: FunctionId, definition: &Definition) {
@@ -212,7 +232,8 @@ impl SectionWalker<'_> {
         });
         let sent_bytes = size.as_ref().and_then(Poly::as_constant);
         self.open_sizes.extend(size.filter(|_| sent_bytes.is_none()).map(|size| (self.timeline.events.len(), size)));
-        self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses, sent_bytes }), self.program[id].span);
+        let made = MpiCall { known, actions, arguments, accesses, sent_bytes };
+        self.emit(EventKind::Mpi(Box::new(made)), self.program[id].span);
         if let Some(place) = call.result {
             let may_fail = known.kind == mpi::Kind::File || known.is(mpi::Trait::Fallible);
             let is_code = self.codes != Codes::Either && !may_fail && known.returns_code();

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::state::{MemoryWrite, scalar};
+use super::state::scalar;
+use super::stores::MemoryWrite;
 use super::symbols::{ScalarClass, SymbolCase};
 use super::walk::SectionWalker;
 use super::{Poly, Prover, Section, SectionSymbol, Turn};

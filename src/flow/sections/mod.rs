@@ -3,6 +3,9 @@
 //! One walk goes through the function and the small functions that it calls. It passes each loop's body once, with
 //! a new symbol for all that the loop changes, and it passes both arms of each branch.
 //!
+//! A long walk may be *abridged*: from some point on it takes a call that does not communicate as one event, with the
+//! effects that are known from the whole program. That is much cheaper, and is enough to see why most calls must stay.
+//!
 //! Invariants:
 //! - Every access that the function can make is covered by an event, for some values of its symbols that agree with
 //!   the event's facts. Two events that share a symbol of a loop speak of the same turn of that loop.
@@ -20,6 +23,7 @@ mod prove;
 mod records;
 mod rows;
 mod state;
+mod stores;
 mod symbols;
 mod values;
 mod variables;
@@ -38,7 +42,7 @@ pub use names::Names;
 
 pub use prove::{Prover, Tests, implies, simplified};
 pub use symbols::{Fact, Poly, SectionSymbol, Symbols, Time};
-pub use walk::Codes;
+pub use walk::{Codes, WalkDetail};
 
 use super::{Actions, Effects, Objects, Occurrences};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
@@ -52,9 +56,11 @@ pub type LoopId = usize;
 /// The frame of the function that is walked.
 pub const ROOT: FrameId = 0;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct SectionTimeline {
     pub symbols: Symbols,
+    /// How many symbols the walk made. Proofs add more.
+    walked: usize,
     pub events: Vec<SectionEvent>,
     pub frames: Vec<SectionFrame>,
     pub loops: Vec<Turn>,
@@ -70,6 +76,8 @@ pub struct SectionTimeline {
     writers: OnceCell<Occurrences>,
     /// Whether control can reach the end.
     pub ends: bool,
+    /// Whether some event is abridged. If not, a full walk gives the same.
+    pub is_abridged: bool,
 }
 
 /// A function's body, as one call runs it.
@@ -104,6 +112,8 @@ pub struct SectionEvent {
     pub turn: Option<LoopId>,
     /// On a path that ends the program with an error.
     pub is_failing: bool,
+    /// It is the summary of a call that a full walk follows.
+    pub is_abridged: bool,
     facts: List<Fact>,
 }
 
@@ -121,7 +131,7 @@ pub enum EventKind {
     /// A call that is not followed.
     Summary(Rc<Effects>),
     Action(Actions),
-    Mpi(MpiCall),
+    Mpi(Box<MpiCall>),
     /// `break`, `continue`, `goto` or `return`.
     Jump,
 }
@@ -152,7 +162,8 @@ impl SectionEvent {
     pub fn actions(&self) -> Actions {
         let actions = match &self.kind {
             EventKind::Summary(effects) => effects.actions,
-            EventKind::Action(actions) | EventKind::Mpi(MpiCall { actions, .. }) => *actions,
+            EventKind::Action(actions) => *actions,
+            EventKind::Mpi(call) => call.actions,
             EventKind::Access(..) | EventKind::Jump => Actions::NONE,
         };
         actions.without((Actions::IO | Actions::LOOP).when(self.is_failing))

@@ -1,6 +1,7 @@
 //! Copies of small structs, which carry the values of their fields.
 
-use super::state::{MemoryWrite, scalar};
+use super::state::scalar;
+use super::stores::MemoryWrite;
 use super::symbols::ScalarClass;
 use super::walk::SectionWalker;
 use super::{Poly, Section};

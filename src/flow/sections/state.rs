@@ -1,34 +1,24 @@
 //! What is known at one point of a walk: the values of variables, the writes to memory so far, and the facts that hold.
 
-use std::rc::Rc;
-
 use rpds::List;
 
 use super::disjoint::Section;
-use super::symbols::{Fact, Info, ScalarClass, SymbolCase, SymbolOperation, Symbols, Time};
+use super::stores::{LastWrite, MemoryWrite, PastWrite, WRITES_SEARCHED, last_write};
+use super::symbols::{Fact, Info, ScalarClass, SymbolCase, SymbolOperation, Symbols};
 use super::variables::Variables;
 use super::{Poly, SectionSymbol};
-use crate::flow::Effects;
 use crate::ir::{Program, Type, TypeId};
 
-/// A load looks back over this many writes, and takes the next one to hit.
-const WRITES_SEARCHED: usize = 1000;
 /// A join keeps the values of this many of the last stores in each arm.
 const STORES_JOINED: usize = 24;
 /// The values of this many places in memory are followed round a loop.
 const MOST_CELLS: usize = 64;
 
-#[derive(Clone)]
-pub(super) enum MemoryWrite {
-    To(Section, Option<(Poly, ScalarClass)>),
-    Summary(Rc<Effects>),
-}
-
 #[derive(Clone, Default)]
 pub(super) struct SectionState {
     /// Integers and pointers whose address is never taken.
     pub variables: Variables,
-    writes: List<(MemoryWrite, Time)>,
+    writes: List<PastWrite>,
     pub facts: List<Fact>,
 }
 
@@ -45,7 +35,7 @@ pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<ScalarClass> {
 
 impl SectionState {
     pub fn write(&mut self, symbols: &Symbols, write: MemoryWrite) {
-        self.writes.push_front_mut((write, symbols.tick()));
+        self.writes.push_front_mut(PastWrite::new(write, symbols.tick()));
     }
 
     pub fn assume(&mut self, symbols: &Symbols, condition: &Poly, holds: bool) {
@@ -66,38 +56,14 @@ impl SectionState {
         else {
             return symbols.unknown(kind).into();
         };
-        let base = symbols.base_of(address);
-        let misses = |written: &Section| {
-            let Some(start) = written.address.as_ref() else { return false };
-            let width = written.bytes.as_ref().and_then(Poly::as_constant);
-            match (start.distance_from(address), width) {
-                (Some(gap), Some(width)) => gap >= bytes || gap <= -width,
-                _ => symbols
-                    .base_of(start)
-                    .zip(base)
-                    .is_some_and(|(one, other)| symbols.are_distinct(one, other, Time::MAX)),
-            }
-        };
-        let hit = self.writes.iter().enumerate().find(|(age, (write, _))| match write {
-            _ if *age >= WRITES_SEARCHED => true,
-            MemoryWrite::To(written, _) => written.may_meet(section) && !misses(written),
-            MemoryWrite::Summary(effects) => effects.writes.touches(&section.objects, section.part),
-        });
-        match hit.map(|(_, write)| write) {
-            Some((MemoryWrite::To(written, Some((value, stored))), _))
-                if written.address == section.address && written.bytes == section.bytes && *stored == kind =>
-            {
-                value.clone()
-            }
-            hit => {
-                let written = hit.map_or(0, |(_, time)| *time);
-                symbols.operation(SymbolOperation::Content {
-                    address: address.clone(),
-                    bytes: bytes as u64,
-                    kind,
-                    written,
-                })
-            }
+        match last_write(&self.writes, symbols, section, address, bytes) {
+            LastWrite { value: Some((value, stored)), .. } if stored == kind => value,
+            LastWrite { time: written, .. } => symbols.operation(SymbolOperation::Content {
+                address: address.clone(),
+                bytes: bytes as u64,
+                kind,
+                written,
+            }),
         }
     }
 
@@ -107,7 +73,7 @@ impl SectionState {
             address.near_symbol().map(|base| symbols.info(base)).is_some_and(|it| it.is_pointer && it.is_object())
         };
         let mut cells: Vec<(Section, ScalarClass)> = Vec::new();
-        for (write, _) in self.writes.iter().take(WRITES_SEARCHED) {
+        for PastWrite { write, .. } in self.writes.iter().take(WRITES_SEARCHED) {
             if let MemoryWrite::To(section, Some((_, kind))) = write
                 && cells.len() < MOST_CELLS
                 && section.address.as_ref().is_some_and(is_fixed)
@@ -122,8 +88,8 @@ impl SectionState {
     /// The addresses at which a load may still find the symbol plus a constant.
     pub fn homes_of(&self, symbols: &Symbols, symbol: SectionSymbol) -> impl Iterator<Item = &Poly> {
         let added = symbols.added(symbol);
-        let recent = self.writes.iter().take(WRITES_SEARCHED + 1).take_while(move |(_, time)| *time >= added);
-        recent.filter_map(move |(write, _)| match write {
+        let recent = self.writes.iter().take(WRITES_SEARCHED + 1).take_while(move |it| it.time >= added);
+        recent.filter_map(move |it| match &it.write {
             MemoryWrite::To(section, Some((value, _))) if value.near_symbol() == Some(symbol) => {
                 section.address.as_ref()
             }
@@ -155,7 +121,7 @@ impl SectionState {
         let mut stores: Vec<(&Section, ScalarClass)> = Vec::new();
         // No load looks past so many. After a label the arms share nothing, and each join would double the writes.
         let recent = added.iter().flat_map(|arm| arm.iter().take(WRITES_SEARCHED + STORES_JOINED + 1).enumerate());
-        for (age, (write, _)) in recent {
+        for (age, PastWrite { write, .. }) in recent {
             match write {
                 MemoryWrite::To(section, Some((_, kind))) if age < STORES_JOINED => {
                     if !stores.iter().any(|(known, _)| known.address == section.address && known.bytes == section.bytes)

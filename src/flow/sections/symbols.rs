@@ -158,7 +158,7 @@ pub(super) struct Info {
     pub rows: Option<TableRows>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Symbols {
     infos: RefCell<Vec<Rc<Info>>>,
     /// When each symbol was first used, which may be long after its value was born.
@@ -186,6 +186,20 @@ impl Symbols {
         infos.push(Rc::new(info));
         self.added.borrow_mut().push(self.clock.get());
         SectionSymbol(infos.len() as u32 - 1)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.infos.borrow().len()
+    }
+
+    /// Keeps so many symbols, of which none may name a later one.
+    pub(super) fn forget_since(&self, count: usize) {
+        self.added.borrow_mut().truncate(count);
+        for info in self.infos.borrow_mut().drain(count..) {
+            if let SymbolMeaning::Operation(operation) = &info.meaning {
+                self.operations.borrow_mut().remove(operation);
+            }
+        }
     }
 
     pub(super) fn added(&self, symbol: SectionSymbol) -> Time {
@@ -303,7 +317,12 @@ impl Symbols {
 
     /// The pointer that an address starts from.
     pub(super) fn base_of(&self, address: &Poly) -> Option<SectionSymbol> {
-        address.symbols().find(|&symbol| self.info(symbol).is_pointer).filter(|&base| address.is_offset_from(base))
+        let infos = self.infos.borrow();
+        let is_pointer = |symbol: &SectionSymbol| infos[symbol.0 as usize].is_pointer;
+        match address.near_symbol() {
+            Some(symbol) => Some(symbol).filter(is_pointer),
+            None => address.symbols().find(is_pointer).filter(|&base| address.is_offset_from(base)),
+        }
     }
 
     /// That pointer, and the bytes from there.

@@ -1,6 +1,7 @@
 //! Integers and pointers as polynomials, and the accesses that computing them makes.
 
-use super::state::{MemoryWrite, either, scalar};
+use super::state::{either, scalar};
+use super::stores::MemoryWrite;
 use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation, TableEntry, not};
 use super::walk::SectionWalker;
 use super::{EventKind, Poly, Prover, Section, SectionAccess};

@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::rows::Store;
-use super::state::{MemoryWrite, SectionState, scalar};
+use super::state::{SectionState, scalar};
+use super::stores::MemoryWrite;
 use super::symbols::{Info, ScalarClass, SymbolMeaning, SymbolOperation};
 use super::{
     EventKind, FrameId, LoopId, Poly, ROOT, Section, SectionAccess, SectionEvent, SectionFrame, SectionSymbol,
@@ -25,6 +26,13 @@ pub enum Codes {
     Success,
     Error,
     Either,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WalkDetail {
+    Full,
+    /// An abridged timeline will do.
+    Thrifty,
 }
 
 /// Where the walk is.
@@ -58,6 +66,7 @@ pub(super) struct SectionWalker<'a> {
     pub at: WalkPosition,
     pub jumps: PendingJumps,
     pub codes: Codes,
+    pub detail: WalkDetail,
     /// Stands for the return code of every MPI call, unless `codes` is `Either`.
     pub code: SectionSymbol,
     pub constants: FxHashMap<VariableId, Option<i128>>,
@@ -68,12 +77,20 @@ pub(super) struct SectionWalker<'a> {
 }
 
 impl SectionTimeline {
-    /// That of a function with collectives is kept, since several passes ask for it. Proofs add symbols, so each gets a copy.
-    pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> SectionTimeline {
-        if let Some(known) = flow.known.timelines.borrow().get(&function) {
+    /// That of a function with collectives is kept, since several passes ask for it. Each finds it as the walk left it.
+    pub fn of_function(
+        flow: &Flow,
+        function: FunctionId,
+        definition: &Definition,
+        detail: WalkDetail,
+    ) -> Rc<SectionTimeline> {
+        let will_do =
+            |it: &&Rc<SectionTimeline>| Rc::strong_count(it) == 1 && (detail == WalkDetail::Thrifty || !it.is_abridged);
+        if let Some(known) = flow.known.timelines.borrow().get(&function).filter(will_do) {
+            known.symbols.forget_since(known.walked);
             return known.clone();
         }
-        let timeline = SectionTimeline::walk(flow, function, definition);
+        let timeline = Rc::new(SectionTimeline::walk(flow, function, definition, detail));
         let mut own = timeline.events.iter().filter(|event| event.frame == ROOT).filter_map(SectionEvent::mpi);
         if own.any(|call| call.actions.any(Actions::COLLECTIVE)) {
             flow.known.timelines.borrow_mut().insert(function, timeline.clone());
@@ -81,9 +98,9 @@ impl SectionTimeline {
         timeline
     }
 
-    fn walk(flow: &Flow, function: FunctionId, definition: &Definition) -> SectionTimeline {
+    fn walk(flow: &Flow, function: FunctionId, definition: &Definition, detail: WalkDetail) -> SectionTimeline {
         let codes = if flow.errors_are_fatal() { Codes::Success } else { Codes::Either };
-        let mut walker = SectionWalker::new(flow, function, definition.root, codes);
+        let mut walker = SectionWalker { detail, ..SectionWalker::new(flow, function, definition.root, codes) };
         for (position, &parameter) in definition.parameters.iter().enumerate() {
             let Some(kind) = scalar(flow.program, flow.program[parameter].ty) else { continue };
             let passed = || flow.constant_parameter(function, position).map(Poly::from).filter(Poly::is_modest);
@@ -118,6 +135,7 @@ impl<'a> SectionWalker<'a> {
             at,
             jumps,
             codes,
+            detail: WalkDetail::Full,
             code,
             constants,
             sizes,
@@ -130,13 +148,23 @@ impl<'a> SectionWalker<'a> {
         regions.iter().for_each(|&region| self.region(region));
         self.settle_tables();
         self.settle_sizes();
-        SectionTimeline { ends: self.is_reachable, ..self.timeline }
+        SectionTimeline { ends: self.is_reachable, walked: self.timeline.symbols.count(), ..self.timeline }
     }
 
     pub fn emit(&mut self, kind: EventKind, span: Span) {
         let WalkPosition { frame, region, instruction, turn, is_failing, .. } = self.at;
-        let facts = self.state.facts.clone();
-        self.timeline.events.push(SectionEvent { kind, frame, region, instruction, span, turn, is_failing, facts });
+        let (is_abridged, facts) = (false, self.state.facts.clone());
+        self.timeline.events.push(SectionEvent {
+            kind,
+            frame,
+            region,
+            instruction,
+            span,
+            turn,
+            is_failing,
+            is_abridged,
+            facts,
+        });
     }
 
     pub fn act(&mut self, actions: Actions, span: Span) {

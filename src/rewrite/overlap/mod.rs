@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scene::{Agenda, Rearrangement, Scene, waits_for_messages};
 use super::{Context, Obstacle, PassOutcome, Rule, Saving, stencil, together};
-use crate::flow::sections::{ROOT, SectionEvent};
+use crate::flow::sections::{ROOT, SectionEvent, WalkDetail};
 use crate::ir::{FunctionId, InstructionId};
 use crate::mpi::Kind;
 
@@ -23,12 +23,10 @@ pub fn run(context: &Context) -> PassOutcome {
     let calls = hosts.iter().flat_map(|&host| flow.callers(host)).filter_map(|&call| flow.parents().block(call));
     let functions: FxHashSet<FunctionId> =
         calls.map(|block| flow.parents().function(block)).chain(hosts.iter().copied()).collect();
-    let mut unsplit = FxHashSet::default();
-    agenda.plan_functions(&functions, |scene, agenda| plan_function(scene, agenda, &mut unsplit))
+    agenda.plan_functions(&functions, plan_function)
 }
 
-/// `unsplit` has the calls whose reason is what stopped a split, which says more than what stopped a wait.
-fn plan_function(scene: &Scene, agenda: &mut Agenda, unsplit: &mut FxHashSet<InstructionId>) {
+fn plan_function(scene: &Scene, agenda: &mut Agenda) {
     let events = &scene.timeline.events;
     let is_wait = |index: usize| matches!(events[index].mpi().map(|it| it.known.kind), Some(Kind::Wait(_)));
     let (mut calls, mut tried) = (agenda.events_in(scene), stencil::Tried::default());
@@ -38,7 +36,8 @@ fn plan_function(scene: &Scene, agenda: &mut Agenda, unsplit: &mut FxHashSet<Ins
         match agenda.is_free(index..index + 1).then(|| stencil::split(scene, index, &mut tried)) {
             Some(Ok(plan)) => agenda.offer(scene, plan),
             Some(Err(Some((sites, obstacle)))) => {
-                let first = sites.into_iter().filter(|&site| unsplit.insert(site));
+                // What stopped a split says more than what stopped a wait.
+                let first = sites.into_iter().filter(|&site| agenda.explained.insert(site));
                 agenda.reasons.extend(first.map(|site| (site, obstacle.clone())));
             }
             Some(Err(None)) | None => {}
@@ -48,7 +47,7 @@ fn plan_function(scene: &Scene, agenda: &mut Agenda, unsplit: &mut FxHashSet<Ins
         let attempt = || if is_wait(index) { waits::postpone(scene, index) } else { overlap(scene, index) };
         match agenda.is_free(index..index + 1).then(attempt) {
             Some(Ok(plan)) => agenda.offer(scene, plan),
-            Some(Err(obstacle)) if !unsplit.contains(&call) => {
+            Some(Err(obstacle)) if !agenda.explained.contains(&call) => {
                 let is_idle = |it: &&Obstacle| obstacle.rule == Rule::NoWork && it.blocker.is_some();
                 let obstacle = apart.get(&call).filter(is_idle).cloned().unwrap_or(obstacle);
                 // A caller knows better only if the function's own end was all that stood in the way.
@@ -112,7 +111,7 @@ fn is_left_to_callee(scene: &Scene, plan: &Rearrangement, index: usize) -> bool 
     if scene.timeline.events[plan.events.clone()].iter().any(is_outside) {
         return false;
     }
-    let callee = Scene::new(scene.shared, variant.function, definition);
+    let callee = Scene::new(scene.shared, variant.function, definition, WalkDetail::Full);
     let same = callee.timeline.events.iter().position(|it| it.mpi().is_some() && it.instruction == event.instruction);
     let waits =
         |plan: &Rearrangement| plan.saving.map(|it| if let Saving::Waits { count, .. } = it { count } else { 0.0 });

@@ -218,3 +218,18 @@ fn labels_in_many_callees_cost_no_more_than_their_number() {
     );
     assert!(crate::rewrite::tests::rewritten(&source, &[Pass::Overlap]).text.contains("MPI_Irecv"));
 }
+
+/// The summary of `rest` writes all of `cells`. Only a full walk shows which part.
+#[test]
+fn a_call_late_in_a_long_function_is_followed_if_its_summary_is_in_the_way() {
+    let rest = |first: u32| {
+        let filler = "sum += out[1]; ".repeat(30);
+        format!(
+            "static int cells[99]; static void rest(void) {{ {filler} for (int i = {first}; i < 99; i++) cells[i]++; }}"
+        )
+    };
+    let receive = "MPI_Recv(cells, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nrest();\nsum += cells[0];";
+    let body = format!("{}\n{receive}", "sum += out[0]; ".repeat(900));
+    assert!(rewrite(&rest(4), &body).text.contains("MPI_Irecv(cells"));
+    assert_eq!(rewrite(&rest(3), &body).refusals, rewrite(&rest(3), &format!("\n{receive}")).refusals);
+}

@@ -2,6 +2,9 @@
 //!
 //! Invariant: the plans of one round rearrange different events, and no plan is made inside a function that another
 //! plan gives a new parameter. So each is right whichever others are taken, and the rest waits for the next round.
+//!
+//! Most functions get no plan, so each is first tried in a thrifty scene. If that is abridged, and either gives a plan
+//! or has an abridged event in the way of one, the function is planned again in full.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::variant::assemble;
 use super::{Rearrangement, Scene, Shared};
 use crate::flow::mpi_callee;
-use crate::flow::sections::ROOT;
+use crate::flow::sections::{ROOT, WalkDetail};
 use crate::ir::{FunctionId, InstructionId};
 use crate::mpi;
 use crate::rewrite::{Context, Obstacle, PassOutcome, Rule};
@@ -24,6 +27,8 @@ pub struct Agenda<'a> {
     calls: IndexMap<InstructionId, FunctionId>,
     /// Why a call stays, if no plan takes it.
     pub reasons: FxHashMap<InstructionId, Obstacle>,
+    /// The calls whose reasons are not to be replaced by those of lesser attempts.
+    pub explained: FxHashSet<InstructionId>,
     /// Those for the function at hand, by their first events.
     current: BTreeMap<usize, Rearrangement>,
 }
@@ -35,7 +40,8 @@ impl<'a> Agenda<'a> {
             let meant = program.calls_in(definition.root).filter(|it| mpi_callee(program, it.1).is_some_and(&is_meant));
             calls.extend(meant.map(|(call, _)| (call, function)));
         }
-        Agenda { context, calls, reasons: FxHashMap::default(), current: BTreeMap::new() }
+        let (reasons, explained, current) = Default::default();
+        Agenda { context, calls, reasons, explained, current }
     }
 
     /// The calls that can run, each with its function.
@@ -93,12 +99,18 @@ impl<'a> Agenda<'a> {
     pub fn plan_functions(
         mut self,
         functions: &FxHashSet<FunctionId>,
-        mut plan: impl FnMut(&Scene, &mut Agenda),
+        plan: impl Fn(&Scene, &mut Agenda),
     ) -> PassOutcome {
         let (program, flow, shared) = (self.context.program, &self.context.flow, Shared::new(self.context));
         let mut plans = Vec::new();
         for (function, definition) in program.definitions().filter(|(function, _)| functions.contains(function)) {
-            plan(&Scene::new(&shared, function, definition), &mut self);
+            let scene = Scene::new(&shared, function, definition, WalkDetail::Thrifty);
+            let earlier = scene.timeline.is_abridged.then(|| (self.reasons.clone(), self.explained.clone()));
+            plan(&scene, &mut self);
+            if let Some(earlier) = earlier.filter(|_| scene.lacks_detail.get() || !self.current.is_empty()) {
+                ((self.reasons, self.explained), self.current) = (earlier, BTreeMap::new());
+                plan(&Scene::new(&shared, function, definition, WalkDetail::Full), &mut self);
+            }
             plans.extend(std::mem::take(&mut self.current).into_values());
         }
         let plans = without_clashes(plans);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::operation::call_text;
 use super::{HeldMemory, Obstacle, PendingWindow, Scene, StatusUse};
 use crate::flow::sections::{EventKind, MpiCall, ROOT, Section, SectionAccess, SectionEvent};
-use crate::flow::{Actions, Footprint, News, ObjectPart, libc_callee, mpi_callee};
+use crate::flow::{Actions, Footprint, News, libc_callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Computation, Kind, Quantity, Role};
 use crate::rewrite::Rule;
@@ -197,10 +197,10 @@ impl Scene<'_> {
 
     /// Whether an event may put something into an array of requests that MPI did not make, as `memset` does.
     fn may_store_no_handle(&self, event: &SectionEvent, array: VariableId) -> bool {
-        let (program, objects) = (self.program, self.context.flow.variable_objects(array));
+        let (program, whole) = (self.program, Section::anywhere_in(self.context.flow.variable_objects(array)));
         let writes = match &event.kind {
-            EventKind::Summary(effects) => effects.writes.touches(&objects, ObjectPart::Any),
-            _ => event.accesses().any(|it| it.writes && it.section.may_meet(&Section::anywhere_in(objects.clone()))),
+            EventKind::Summary(effects) => self.summary_touches(event, &effects.writes, &whole),
+            _ => event.accesses().any(|it| it.writes && it.section.may_meet(&whole)),
         };
         let is_null = |value: ExprId| matches!(&program[program.unconverted(value)].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_REQUEST_NULL");
         let is_foreign =
@@ -227,7 +227,7 @@ impl Scene<'_> {
         for index in timeline.writers(&request.objects) {
             let event = &timeline.events[index];
             match &event.kind {
-                EventKind::Summary(effects) => sees_all &= !effects.writes.touches(&request.objects, request.part),
+                EventKind::Summary(effects) => sees_all &= !self.summary_touches(event, &effects.writes, request),
                 EventKind::Mpi(call)
                     if is_post(call.known) && request_of(event).is_some_and(|it| it.may_meet(request)) =>
                 {

@@ -100,6 +100,7 @@ impl Scene<'_> {
             };
             let mut accesses: Vec<SectionAccess> = event.accesses().cloned().collect();
             if let EventKind::Summary(effects) = &event.kind {
+                self.blame(event);
                 let anywhere = |(memory, writes): (&Footprint, bool)| SectionAccess {
                     section: Section::anywhere_in(memory.objects()),
                     reads: !writes,
@@ -115,6 +116,15 @@ impl Scene<'_> {
             }));
         }
         held
+    }
+
+    /// Whether a summary's reads or writes, which are `memory`, may touch a section. That is then held against it.
+    pub fn summary_touches(&self, event: &SectionEvent, memory: &Footprint, section: &Section) -> bool {
+        let touches = memory.touches(&section.objects, section.part);
+        if touches {
+            self.blame(event);
+        }
+        touches
     }
 
     pub fn separation<'s>(&'s self, is_testable: Option<&'s dyn Fn(SectionSymbol) -> bool>) -> Separation<'s> {
@@ -155,7 +165,7 @@ impl Scene<'_> {
             Obstacle::new(held.rule, format!("{}{unknown_extent} may be {usage}", held.what), event.span)
         };
         if let EventKind::Summary(effects) = &event.kind {
-            let meets = |memory: &Footprint| memory.touches(&held.access.section.objects, held.access.section.part);
+            let meets = |memory: &Footprint| self.summary_touches(event, memory, &held.access.section);
             if meets(&effects.writes) || (held.access.writes && meets(&effects.reads)) {
                 return Err(obstacle(meets(&effects.writes)));
             }
@@ -187,6 +197,10 @@ impl Scene<'_> {
 
     /// Checks what an event does besides using held memory.
     pub fn lets_pass(&self, event: &SectionEvent, direction: MoveDirection) -> Result<(), Obstacle> {
+        self.check_actions(event, direction).inspect_err(|_| self.blame(event))
+    }
+
+    fn check_actions(&self, event: &SectionEvent, direction: MoveDirection) -> Result<(), Obstacle> {
         let (flow, actions) = (&self.context.flow, event.actions());
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
         let is_earlier = direction == MoveDirection::Earlier;

@@ -33,7 +33,7 @@ mod whole_program;
 mod window;
 mod work;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -56,7 +56,7 @@ pub use variant::Variant;
 pub use whole_program::communication_is_known;
 pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, PendingWindow, Scan, ScanPolicy};
 
-use crate::flow::sections::{FrameId, SectionEvent, SectionTimeline};
+use crate::flow::sections::{FrameId, SectionEvent, SectionTimeline, WalkDetail};
 use crate::ir::*;
 use crate::mpi::Kind;
 use crate::rewrite::{Context, Obstacle, Saving};
@@ -123,9 +123,11 @@ pub struct Scene<'a> {
     pub context: &'a Context<'a>,
     pub program: &'a Program,
     pub function: FunctionId,
-    pub timeline: SectionTimeline,
+    pub timeline: Rc<SectionTimeline>,
     /// Those that this round's plans give to new variables.
     pub given_names: GivenNames,
+    /// An abridged event has stood in the way of some plan.
+    lacks_detail: Cell<bool>,
     /// The edits of this round's plans.
     offered: RefCell<Vec<Edit>>,
     operations: RefCell<FxHashMap<usize, Result<Rc<BlockingOperation>, Obstacle>>>,
@@ -133,9 +135,9 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(shared: &'a Shared<'a>, function: FunctionId, definition: &Definition) -> Scene<'a> {
+    pub fn new(shared: &'a Shared<'a>, function: FunctionId, definition: &Definition, detail: WalkDetail) -> Scene<'a> {
         let context = shared.context;
-        let timeline = SectionTimeline::of_function(&context.flow, function, definition);
+        let timeline = SectionTimeline::of_function(&context.flow, function, definition, detail);
         Scene {
             shared,
             context,
@@ -143,10 +145,16 @@ impl<'a> Scene<'a> {
             function,
             timeline,
             given_names: GivenNames::default(),
+            lacks_detail: Cell::new(false),
             offered: RefCell::default(),
             operations: RefCell::default(),
             waits: RefCell::default(),
         }
+    }
+
+    /// Notes that an event may be why a plan fails. Whatever judges the effects of a summary calls this.
+    pub fn blame(&self, event: &SectionEvent) {
+        self.lacks_detail.set(self.lacks_detail.get() || event.is_abridged);
     }
 
     pub fn parents(&self) -> &'a Parents {

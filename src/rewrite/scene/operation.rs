@@ -223,6 +223,7 @@ impl Scene<'_> {
             ));
         }
         let earlier = &self.timeline.events[self.timeline.events_of(event.frame, statement).start..index];
+        earlier.iter().for_each(|other| self.blame(other));
         let only_reads = |other: &SectionEvent| match &other.kind {
             EventKind::Access(access, _) if other.frame != event.frame => {
                 let own = self.timeline.frames[other.frame].function;

@@ -83,7 +83,7 @@ impl Scene<'_> {
         let facts = || [event.facts(), owner.facts()].concat();
         match &event.kind {
             EventKind::Summary(effects) => {
-                [&effects.reads, &effects.writes].iter().any(|it| it.touches(&section.objects, section.part))
+                [&effects.reads, &effects.writes].iter().any(|it| self.summary_touches(event, it, section))
             }
             _ => event.accesses().any(|it| self.separation(None).between(section, &it.section, &facts).is_none()),
         }
@@ -327,7 +327,7 @@ impl Scene<'_> {
         let (events, wait) = (&self.timeline.events, &self.timeline.events[index]);
         let Some(request) = request_of(wait).filter(|it| self.sees_all_writers(it)) else { return true };
         let reads = |event: &SectionEvent| match &event.kind {
-            EventKind::Summary(effects) => effects.reads.touches(&request.objects, request.part),
+            EventKind::Summary(effects) => self.summary_touches(event, &effects.reads, request),
             _ => event.accesses().any(|it| it.reads && it.section.may_meet(request)),
         };
         let writes_its_own = |other: usize| {

@@ -89,6 +89,7 @@ impl<'s> Reordering<'s> {
         let (scene, program) = (self.scene, self.scene.program);
         super::team::allows_split(&scene.editor(self.frame)?, self.levels)?;
         let written = self.written();
+        self.events.iter().for_each(|event| scene.blame(event));
         for event in self.events {
             let mut around = scene.parents().ancestors(event.region);
             if let Some(sum) = around.find(|&it| program.directives(it).iter().any(|it| it.has("reduction"))) {
