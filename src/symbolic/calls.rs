@@ -18,6 +18,8 @@ const STEPS_FOR_VALUES: usize = 150_000;
 const STEPS_FOR_SENDS: usize = 600_000;
 /// The most instructions of a callee that is followed only for the values that it computes.
 const HEAVIEST_HELPER: usize = 400;
+/// The most instructions of a callee whose sends are not needed, and that an abridged execution follows all the same.
+const HEAVIEST_BYSTANDER: usize = 2000;
 const DEEPEST_CALL: usize = 64;
 const MOST_TARGETS: usize = 16;
 
@@ -158,6 +160,10 @@ impl<'a> SymbolicMachine<'a> {
                 self.frames[index].recursions.push((guard, arguments.to_vec()));
                 self.forget_effects(id, state);
             }
+            (Callee::Defined(_), _) if may_follow && profile.weight > HEAVIEST_BYSTANDER && self.is_bystander(id) => {
+                self.abridged.push(self.program[id].span);
+                self.skip_call(id, state)
+            }
             (Callee::Defined(definition), _) if may_follow => self.follow(id, function, definition, arguments, state),
             _ => self.skip_call(id, state),
         }
@@ -165,6 +171,10 @@ impl<'a> SymbolicMachine<'a> {
             self.may_end(None, false, self.program[id].span, state);
             state.aborted = true;
         }
+    }
+
+    fn is_bystander(&self, call: InstructionId) -> bool {
+        self.is_needed.is_some_and(|is_needed| !is_needed(&self.path_to(call)))
     }
 
     pub(super) fn skip_call(&mut self, id: InstructionId, state: &mut SymbolicState) {

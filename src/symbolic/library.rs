@@ -124,7 +124,7 @@ impl<'a> SymbolicMachine<'a> {
         }
     }
 
-    fn path_to(&self, id: InstructionId) -> Rc<[InstructionId]> {
+    pub(super) fn path_to(&self, id: InstructionId) -> Rc<[InstructionId]> {
         self.frames.iter().filter_map(|frame| frame.call).chain([id]).collect()
     }
 

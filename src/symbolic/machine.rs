@@ -89,7 +89,13 @@ pub struct SymbolicMachine<'a> {
     pub(super) threaded: usize,
     /// The statements whose sends are wanted, if execution does not start at `main`.
     pub(super) statements: &'a [RegionId],
+    /// If set, a very heavy call that sends is followed only if this accepts the path to it.
+    pub(super) is_needed: Option<PathTest<'a>>,
+    /// The calls that were not followed for that reason.
+    pub(super) abridged: Vec<Span>,
 }
+
+pub type PathTest<'a> = &'a dyn Fn(&[InstructionId]) -> bool;
 
 impl<'a> SymbolicMachine<'a> {
     pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<NameScope<'a>>) -> SymbolicMachine<'a> {
@@ -113,6 +119,8 @@ impl<'a> SymbolicMachine<'a> {
             skipping: 0,
             threaded: 0,
             statements: &[],
+            is_needed: None,
+            abridged: Vec::new(),
         };
         // Terms are added up in the order in which they were made, and people write the rank and the size first.
         for query in [Query::Rank, Query::Size] {

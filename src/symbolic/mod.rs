@@ -35,6 +35,7 @@ mod threads;
 mod values;
 
 pub use connection::{Class, Connection, NameDefinition};
+pub use machine::PathTest;
 pub use outline::{Carried, Item, Send, SendLoop, each_send, terms_of};
 pub use point_values::PointValues;
 pub use preview::{Preview, PreviewObstacle};

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::endings;
-use super::machine::{SymbolicMachine, SymbolicState};
+use super::machine::{PathTest, SymbolicMachine, SymbolicState};
 use super::outline::{self, Item};
 use super::scope::NameScope;
 use super::term::{Query, Term, TermNode, Terms};
@@ -45,6 +45,20 @@ impl<'a> Preview<'a> {
             self.state = self.machine.region(statement, self.state.take());
             self.ends.push(self.machine.items.len());
         }
+    }
+
+    /// As [`Preview::execute`], but it may skip very heavy calls that are on no path which `is_needed` accepts. True if it
+    /// has: the preview is then good only for finding obstacles.
+    pub fn execute_abridged(&mut self, count: usize, is_needed: PathTest<'a>) -> bool {
+        self.machine.is_needed = Some(is_needed);
+        self.execute(count);
+        self.machine.is_needed = None;
+        !self.machine.abridged.is_empty()
+    }
+
+    /// Whether an obstacle is a write other than by a skipped call.
+    pub fn is_real(&self, obstacle: &PreviewObstacle) -> bool {
+        obstacle.blocker.is_some_and(|span| span != Span::default() && !self.machine.abridged.contains(&span))
     }
 
     /// If not, a preview without `keeps_calls` is the same.

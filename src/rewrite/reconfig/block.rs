@@ -11,7 +11,7 @@ use super::insertion::{BlockSpot, IndentedLine};
 use super::markers;
 use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::{self, Item, NameScope, Preview, PreviewObstacle, Term};
+use crate::symbolic::{self, Item, NameScope, PathTest, Preview, PreviewObstacle, Term};
 
 /// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
 /// the program, and the block moves in to where the program has done that work.
@@ -32,6 +32,8 @@ pub struct BlockNeeds {
 #[derive(Clone)]
 pub struct BlockCandidate {
     pub spot: BlockSpot,
+    /// The statements whose sends it names.
+    pub statements: Vec<RegionId>,
     pub code: BlockCode,
     /// The functions whose sends it names.
     pub senders: IndexSet<Name>,
@@ -46,6 +48,8 @@ pub struct BlockCandidate {
 #[derive(Clone)]
 pub struct CircuitBlock {
     pub spot: BlockSpot,
+    /// The statements whose sends it names. A table has none.
+    pub statements: Vec<RegionId>,
     pub code: BlockCode,
     /// More than one if its function is called in several phases. The request carries the first.
     pub phases: BTreeSet<u32>,
@@ -59,7 +63,7 @@ pub struct CircuitBlock {
 
 impl CircuitBlock {
     pub fn new(trial: BlockCandidate, phases: BTreeSet<u32>, is_restless: bool) -> CircuitBlock {
-        let BlockCandidate { spot, code, senders, sends, is_exact, is_single } = trial;
+        let BlockCandidate { spot, statements, code, senders, sends, is_exact, is_single } = trial;
         let place = match &senders.iter().map(|name| format!("{name}()")).collect::<Vec<_>>()[..] {
             [] => "below".to_owned(),
             [only] => format!("in {only}"),
@@ -68,6 +72,7 @@ impl CircuitBlock {
         };
         CircuitBlock {
             spot,
+            statements,
             code,
             phases,
             purpose: format!("open circuits ahead of the sends {place}"),
@@ -121,21 +126,29 @@ pub fn longest(
     let spot = BlockSpot::before(context, run[0])
         .map_err(|reason| PreviewObstacle { reason: reason.into(), blocker: None })?;
     let scope = NameScope { loaded: context.loaded, statement: run[0] };
-    let mut previews = [true, false].map(|keeps_calls| Preview::new(&context.flow, scope, run, keeps_calls));
+    let is_required = |path: &[InstructionId]| need(path) >= Need::Required;
+    let start = || [true, false].map(|keeps_calls| Preview::new(&context.flow, scope, run, keeps_calls));
     let sends =
         |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| context.flow.call_sends(call));
+    let mut previews = start();
+    // Most of a large statement has nothing to do with why its peers cannot be written.
+    if let Some(count) = (1..=run.len()).find(sends)
+        && previews[0].execute_abridged(count, &is_required)
+    {
+        abridged_obstacle(&mut previews, count, &is_required).map_or(Ok(()), Err)?;
+        previews = start();
+    }
     // Where no block can name the first sends, the statements after them need not be executed.
     if let Some(count) = (1..run.len()).find(sends) {
         first_way(&mut previews, count, |preview, least, repeats_checks| {
-            let mut obstacle = |listed| preview.lasting_obstacle(&|path| need(path) >= least, listed, repeats_checks);
-            obstacle(0).filter(|_| obstacle(MOST_LISTED).is_some()).map_or(Ok(()), Err)
+            lasting_obstacle(preview, &|path| need(path) >= least, repeats_checks).map_or(Ok(()), Err)
         })?;
     }
     let mut attempt = |count: usize| {
         first_way(&mut previews, run.len(), |preview, least, repeats_checks| {
             let outcomes = [0, MOST_LISTED].map(|listed| {
                 let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
-                trial(context, &spot, preview, items, setting)
+                trial(context, &spot, &run[..count], preview, items, setting)
             });
             let rank = |it: &BlockCandidate| (!it.is_exact, effort(&it.code));
             match outcomes {
@@ -155,6 +168,33 @@ pub fn longest(
         }
         best
     })
+}
+
+/// One that stands whether or not loops are written out.
+fn lasting_obstacle(preview: &mut Preview, is_wanted: PathTest, repeats_checks: bool) -> Option<PreviewObstacle> {
+    let mut obstacle = |listed| preview.lasting_obstacle(is_wanted, listed, repeats_checks);
+    obstacle(0).filter(|_| obstacle(MOST_LISTED).is_some())
+}
+
+/// A write that keeps every way from naming the required sends of so many statements, as abridged previews show it.
+fn abridged_obstacle<'a>(
+    previews: &mut [Preview<'a>; 2],
+    count: usize,
+    is_required: PathTest<'a>,
+) -> Option<PreviewObstacle> {
+    let mut first = None;
+    for preview in previews {
+        preview.execute_abridged(count, is_required);
+        for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
+            first.get_or_insert(
+                lasting_obstacle(preview, is_required, repeats_checks).filter(|it| preview.is_real(it))?,
+            );
+        }
+        if !preview.has_kept_calls() {
+            break;
+        }
+    }
+    first
 }
 
 /// Tries the ways of writing a block, the best first, with so many statements executed. Each is a preview, the least need
@@ -190,8 +230,8 @@ fn effort(code: &BlockCode) -> usize {
 
 fn trial(
     context: &Context,
-
     spot: &BlockSpot,
+    statements: &[RegionId],
     preview: &mut Preview,
     items: Vec<Item>,
     setting: BlockNeeds,
@@ -224,6 +264,7 @@ fn trial(
     let others = functions.filter(|&function| function != parents.function(spot.statement));
     Ok(BlockCandidate {
         spot: spot.clone(),
+        statements: statements.to_vec(),
         code: BlockCode { harmless_reads, ..code },
         senders: others.map(|it| context.program[it].name.clone()).collect(),
         sends: paths.iter().filter_map(|path| path.last().copied()).collect(),

@@ -21,6 +21,7 @@ mod insertion;
 mod markers;
 mod placement;
 mod rehearsal;
+mod restless;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -69,13 +70,16 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
     let planning =
         phase::PlanOptions { network: &options.network, expansion: options.expansion, strategy: options.strategy };
     let mut planned = None;
-    // With a plan, closed forms are needed only for unknown peers and for refusals.
-    let describe = |has_unknown_peer: bool| {
+    let prepare = |has_unknown_peer: bool| {
+        // Placing blocks asks what nearly every statement writes.
+        let main = context.program.main.and_then(|main| context.program[main].definition());
+        main.into_iter().for_each(|main| _ = context.flow.region_writes(main.root));
+        // With a plan, closed forms are needed only for unknown peers and for refusals.
         if has_unknown_peer || context.driver.explains {
             LazyCell::force(&dynamic);
         }
     };
-    if let Some((run, traffic)) = context.planned_traffic(describe)? {
+    if let Some((run, traffic)) = context.planned_traffic(prepare)? {
         let plan = phase::plan(&traffic, Some(context.program), planning)?;
         outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
         // Other runs may send where this one does not, and without a packet network they need circuits.
@@ -258,6 +262,14 @@ impl PlannedRun<'_> {
             return refused.collect();
         }
         let (context, blocks) = (self.context, &placement.blocks);
+        // A trace shows peers that a rehearsal would not see.
+        let restless = (context.options.guide.is_none())
+            .then(|| restless::restless_phases(context.flow.parents(), blocks, self.demand, &self.traffic));
+        let is_all =
+            |it: &BTreeSet<u32>| self.plan.phases.iter().all(|phase| !phase.announced || it.contains(&phase.number));
+        if let Some(phases) = restless.flatten().filter(is_all) {
+            return phases.into_iter().map(|phase| (phase, Fault::Restless)).collect();
+        }
         // Most rehearsals find no fault, and the blocks then stay as they are.
         let check_ahead = || {
             (context.driver.check_ahead)(&transformations(context, self.configuration, blocks, self.demand.phase_count))
@@ -288,6 +300,7 @@ impl PlannedRun<'_> {
         let name = self.context.fresh_name("mw_rows", self.context.program[spot.statement].span);
         Some(CircuitBlock {
             spot,
+            statements: Vec::new(),
             code: table::code(&phase.connections, self.run.ranks, level.map(|it| &it.1), &name)?,
             phases: BTreeSet::from([phase.number]),
             purpose: format!("the planned run's circuits, since {reason}"),

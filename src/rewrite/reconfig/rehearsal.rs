@@ -23,7 +23,7 @@ use crate::threads;
 use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
 
 /// How often a rank may change its circuits within one phase.
-const MOST_CHANGES: f64 = 3.0;
+pub const MOST_CHANGES: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -91,7 +91,7 @@ pub fn rehearse(
         missed: BTreeSet::new(),
         delivery: Delivery::new(plan, &context.options.network),
     };
-    replay.steps(&traffic.steps, 1.0, 1.0, true);
+    weigh_events(&traffic.steps, &mut |event, weight, runs| replay.event(event, weight, runs));
     Ok(replay.faults(demand, if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
 }
 
@@ -161,29 +161,33 @@ struct BlockRehearsal<'a> {
     delivery: Delivery<'a>,
 }
 
-impl BlockRehearsal<'_> {
-    /// The second turn of a loop stands for all the later ones. `weight` counts the turns that may change circuits, and
-    /// `runs` those that send, as the plan does.
-    fn steps(&mut self, steps: &[Step], weight: f64, runs: f64, may_repeat: bool) {
-        for step in steps {
-            let (times, body) = match step {
-                Step::Event(event) => {
-                    self.event(event, weight, runs);
-                    continue;
-                }
-                Step::Repeat { times, body } => (*times, body),
-            };
-            let turns = phase::nominal_turns(times) as f64;
-            if turns > 1.0 && may_repeat {
-                let later = if matches!(times, Times::Unknown(_)) { f64::INFINITY } else { turns - 1.0 };
-                self.steps(body, weight, runs, false);
-                self.steps(body, weight * later, runs * (turns - 1.0), true);
-            } else if turns > 0.0 {
-                self.steps(body, weight, runs * turns, may_repeat);
+/// Visits the events of a run, in which the second turn of a loop stands for all the later ones. With each come the count
+/// of the turns that may change circuits, and of those that send, as the plan has it.
+pub fn weigh_events(steps: &[Step], visit: &mut dyn FnMut(&Event, f64, f64)) {
+    weigh_turns(steps, 1.0, 1.0, true, visit);
+}
+
+fn weigh_turns(steps: &[Step], weight: f64, runs: f64, may_repeat: bool, visit: &mut dyn FnMut(&Event, f64, f64)) {
+    for step in steps {
+        let (times, body) = match step {
+            Step::Event(event) => {
+                visit(event, weight, runs);
+                continue;
             }
+            Step::Repeat { times, body } => (*times, body),
+        };
+        let turns = phase::nominal_turns(times) as f64;
+        if turns > 1.0 && may_repeat {
+            let later = if matches!(times, Times::Unknown(_)) { f64::INFINITY } else { turns - 1.0 };
+            weigh_turns(body, weight, runs, false, visit);
+            weigh_turns(body, weight * later, runs * (turns - 1.0), true, visit);
+        } else if turns > 0.0 {
+            weigh_turns(body, weight, runs * turns, may_repeat, visit);
         }
     }
+}
 
+impl BlockRehearsal<'_> {
     fn event(&mut self, event: &Event, weight: f64, runs: f64) {
         let role = self.roles[&event.site];
         for (lane, &source) in event.ranks.iter().enumerate() {

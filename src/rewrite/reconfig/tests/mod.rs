@@ -371,3 +371,30 @@ fn a_phase_that_does_not_repay_its_set_up_gets_no_block() {
     let rewrite = rewrite(&source, "ocs", Some(4));
     assert_eq!((rewrite.text, rewrite.refusals), (source, vec![(11, "circuits-do-not-pay")]));
 }
+
+/// The barrier shows in the traffic where each turn ends, so the first of these needs no rehearsal.
+#[test]
+fn a_block_in_a_loop_gives_way_to_a_table_only_if_its_peers_take_turns() {
+    let is_tabled = |peers: u32| {
+        let functions =
+            format!("static int next(void) {{ static unsigned turn; return (rank + 1 + turn++ % {peers}) % size; }}");
+        let body =
+            "for (int i = 0; i < 99; i++) { data[i % 2] ^= 1; int to = (next() + data[0] * data[1] * size) % size;
+    SEND(to);\n    MPI_Barrier(MPI_COMM_WORLD); }";
+        let code = code(&rewrite(&source(&functions, body), "ocs", Some(8)));
+        assert_ne!(code.contains("mpiweave_table("), code.contains("mpiweave_peer("), "{code}");
+        code.contains("mpiweave_table(")
+    };
+    assert!(is_tabled(3) && !is_tabled(1));
+}
+
+#[test]
+fn a_heavy_call_whose_sends_are_not_needed_is_followed_if_it_sets_a_peer() {
+    let functions = format!(
+        "static int to, sum;\nstatic void prepare(int count) {{ {} if (count > 9) SEND(0); to = (rank + 1) % size; }}\n\
+         static void solve(int count) {{ prepare(count);\n  for (int i = 0; i < 99; i++) SEND(to); }}",
+        "sum++; ".repeat(2100)
+    );
+    let code = code(&rewrite(&source(&functions, "solve(argc);"), "ocs", Some(8)));
+    assert!(code.contains("reconfigNetwork(1, 4); } solve(argc);"), "{}", code.replace("sum++; ", ""));
+}
