@@ -62,9 +62,14 @@ pub fn beside<T: Send, U>(there: impl Fn() -> T + Sync, here: impl FnOnce() -> U
     })
 }
 
-/// Starts work that may turn out to be of no use, if there is a core and memory to spare. Nothing has to wait for it.
+/// Whether there is a core, and memory, for work that may turn out to be of no use.
+pub fn has_spare_core() -> bool {
+    memory_cap().is_none() && count() > 1
+}
+
+/// Starts such work if so. Nothing has to wait for it.
 pub fn on_spare_core<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<JoinHandle<T>> {
-    (memory_cap().is_none() && count() > 1).then(|| builder().spawn(work).ok())?
+    has_spare_core().then(|| builder().spawn(work).ok())?
 }
 
 /// Frees a large value while the caller goes on, or ends.

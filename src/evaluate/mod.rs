@@ -29,6 +29,7 @@ mod values;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use cohorts::FEWEST_IN_COHORTS;
 pub use libc::LIBRARY;
@@ -65,6 +66,8 @@ pub struct EvaluationOptions {
     pub effort: Effort,
     /// Called now and then during long work, with the share of the budget that is spent.
     pub progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
+    /// Once this is set, the evaluation soon ends with an error.
+    pub stop: Arc<AtomicBool>,
 }
 
 impl EvaluationOptions {
@@ -80,7 +83,12 @@ impl EvaluationOptions {
             assumptions: Vec::new(),
             effort: Effort::Normal,
             progress: None,
+            stop: Arc::default(),
         }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
     }
 }
 

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::acceptance::{AcceptedText, EditedText, check_syntax};
 use super::claims::Claims;
 use super::configurations::{self, Outsiders, Rejection};
 use super::context::DriverServices;
@@ -33,6 +33,7 @@ use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
 use crate::mpi;
 use crate::source::grammar;
+use crate::threads;
 use crate::trace::guide::MeasuredSites;
 
 /// Each round takes every transformation that conflicts with no other, so programs need a handful.
@@ -87,10 +88,10 @@ struct Driver<'a, 'r> {
     /// The program of `result.draft`.
     loaded: Arc<Loaded>,
     facts: Rc<KnownFacts>,
-    /// That of this program, or of an earlier one.
+    /// That of this program.
     forecast: RefCell<Option<Forecast>>,
-    /// The edited text that the compiler last accepted, and the units that it checked.
-    accepted: RefCell<Option<(front::Overlay, Vec<front::CompileCommand>)>>,
+    /// An edited text that was tried out ahead in this round.
+    accepted: RefCell<Option<AcceptedText>>,
     /// Sites whose transformation was turned down for good, so that later rounds plan without them.
     settled: BTreeMap<(Pass, Position), Decision>,
     outsiders: Option<Outsiders>,
@@ -139,9 +140,7 @@ pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
             driver.result.warnings.push(Diagnostic::warning(message));
             break;
         }
-        if !replanned.is_empty() {
-            driver.start_forecast();
-        }
+        driver.start_forecast();
         (turn, idle, rounds) = match driver.round(repeated[turn])? {
             true => (turn, 0, rounds + 1),
             false => ((turn + 1) % repeated.len(), idle + 1, rounds),
@@ -176,10 +175,9 @@ impl Driver<'_, '_> {
         options
     }
 
-    /// At most one runs at a time.
     fn start_forecast(&self) {
         let mut forecast = self.forecast.borrow_mut();
-        if forecast.as_ref().is_none_or(|it| !it.is_of(&self.loaded) && it.is_finished()) {
+        if forecast.is_none() && self.job.passes.iter().any(|pass| pass.is_replanned()) {
             *forecast = self.options().planned_run().and_then(|run| Forecast::start(&self.loaded, run));
         }
     }
@@ -217,35 +215,60 @@ impl Driver<'_, '_> {
         let read = || (!self.job.is_for_one_build).then(|| Variations::new(loaded, input, replaced));
         let lines = LazyCell::new(|| LineNumbers::new(round, self.flow(loaded), variations.get_or_init(read).as_ref()));
         let check_ahead = |likely: &[Transformation]| {
-            let is_taken = |it: &&Transformation| {
-                it.sites.iter().all(|&site| round.exclusion(&self.job.selection, site).is_none())
-                    && lines.objection(it).is_none()
-            };
-            _ = self.attempt(pass, &Vec::from_iter(likely.iter().filter(is_taken)), &[]);
+            let text = self.likely_text(pass, likely.iter().filter(|it| lines.objection(it).is_none()));
+            self.accepted.replace(text.and_then(|text| text.try_out(self.job).ok()?.ok()));
         };
         let mut outcome = self.run_pass(rewriter, input, loaded, &check_ahead)?;
         let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
         if proposed.is_empty() {
             return Ok((outcome, rejected));
         }
-        let variations = variations.get_or_init(read).as_ref().inspect(|it| it.reveal_macros());
-        let proved = match variations.zip(self.outsiders.as_ref()).filter(|_| !pass.is_advisory()) {
-            Some((variations, outsiders)) => {
-                let run = |widened: &Loaded| self.run_pass(rewriter, input, widened, &|_| {});
-                configurations::prove(round, variations, outsiders, &run, proposed, &mut rejected)?
+        let is_due = std::ptr::eq(loaded, &*self.loaded) && self.accepted.borrow().is_none();
+        let likely = (is_due && threads::has_spare_core()).then(|| self.likely_text(pass, proposed.iter())).flatten();
+        let vet = || {
+            let variations = variations.get_or_init(read).as_ref().inspect(|it| it.reveal_macros());
+            let proved = match variations.zip(self.outsiders.as_ref()).filter(|_| !pass.is_advisory()) {
+                Some((variations, outsiders)) => {
+                    let run = |widened: &Loaded| self.run_pass(rewriter, input, widened, &|_| {});
+                    configurations::prove(round, variations, outsiders, &run, proposed, &mut rejected)?
+                }
+                None => proposed,
+            };
+            let versions = MpiVersions::new(loaded, self.job.is_for_one_build);
+            for mut transformation in proved {
+                let too_new = versions.fit(&mut transformation).err();
+                let named = || (!pass.is_advisory()).then(|| mpi_names::objection(round, &transformation)).flatten();
+                match too_new.or_else(named).or_else(|| lines.objection(&transformation)) {
+                    Some(verdict) => rejected.push((transformation, verdict)),
+                    None => outcome.transformations.push(transformation),
+                }
             }
-            None => proposed,
+            Ok((outcome, rejected))
         };
-        let versions = MpiVersions::new(loaded, self.job.is_for_one_build);
-        for mut transformation in proved {
-            let too_new = versions.fit(&mut transformation).err();
-            let named = || (!pass.is_advisory()).then(|| mpi_names::objection(round, &transformation)).flatten();
-            match too_new.or_else(named).or_else(|| lines.objection(&transformation)) {
-                Some(verdict) => rejected.push((transformation, verdict)),
-                None => outcome.transformations.push(transformation),
+        let (Some(likely), job) = (likely, self.job) else { return vet() };
+        let (accepted, vetted) = threads::beside(|| likely.try_out(job).ok()?.ok(), vet);
+        self.accepted.replace(accepted);
+        vetted
+    }
+
+    /// The text that this round makes of these transformations, if nothing but the selection stops any.
+    fn likely_text<'t>(&self, pass: Pass, proposed: impl Iterator<Item = &'t Transformation>) -> Option<EditedText> {
+        let (round, mut claims, mut taken) = (self.current(), Claims::new(&self.result.draft), Vec::new());
+        for transformation in proposed.filter(|it| !it.sites.is_empty()) {
+            let is_selected = |&site: &Span| round.exclusion(&self.job.selection, site).is_none();
+            if transformation.sites.iter().all(is_selected) && claims.rival(transformation).is_none() {
+                claims.add(transformation);
+                taken.push(transformation);
             }
         }
-        Ok((outcome, rejected))
+        let draft = round.apply(&taken, self.result.builds_on_earlier.len()).ok().filter(|_| !taken.is_empty())?;
+        Some(self.edited_text(pass, &draft, &[]))
+    }
+
+    fn edited_text(&self, pass: Pass, draft: &Draft, others: &[&Loaded]) -> EditedText {
+        let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
+        let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
+        EditedText::new(input_of(self.job, draft), input_of(self.job, &self.result.draft), units, !pass.is_replanned())
     }
 
     fn run_pass(
@@ -279,6 +302,7 @@ impl Driver<'_, '_> {
     fn round(&mut self, index: usize) -> Result<bool> {
         let (rewriter, input) = (&REWRITERS[index], input_of(self.job, &self.result.draft));
         let pass = rewriter.pass;
+        self.accepted.take();
         let (outcome, rejected) = self.propose(rewriter, &input, &self.loaded)?;
         self.current().require_current(&outcome.transformations)?;
         let settled_before = self.settled.len();
@@ -334,7 +358,9 @@ impl Driver<'_, '_> {
         let Some((draft, loaded)) = built else { return Ok(self.settled.len() > settled_before) };
         self.result.draft = draft;
         if let Some(loaded) = loaded {
-            (self.loaded, self.facts) = (Arc::new(loaded), Rc::default());
+            let earlier = (std::mem::replace(&mut self.loaded, Arc::new(loaded)), std::mem::take(&mut self.facts));
+            self.start_forecast();
+            drop(earlier);
         }
         Ok(true)
     }
@@ -438,6 +464,8 @@ impl Driver<'_, '_> {
         if taken.is_empty() {
             return Ok(None);
         }
+        // The program is all but certain to change, and loading it needs the core.
+        self.forecast.take();
         if let Ok(Ok(built)) = self.attempt(pass, taken, others) {
             return Ok(Some(built));
         }
@@ -473,7 +501,6 @@ impl Driver<'_, '_> {
         others: &[&Loaded],
     ) -> Result<std::result::Result<(Draft, Option<Loaded>), Ruling>> {
         let draft = self.current().apply(taken, self.result.builds_on_earlier.len())?;
-        let input = input_of(self.job, &draft);
         let breaks_arm = |file: &DraftFile| {
             let earlier = self.loaded.file(&file.names[0]).filter(|it| !it.arms.is_empty());
             earlier.is_some_and(|it| !grammar::is_well_formed(file.text()) && grammar::is_well_formed(&it.text))
@@ -486,26 +513,12 @@ impl Driver<'_, '_> {
                 "the edit might not compile with other arms of an `#if`",
             )));
         }
-        let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
-        let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
-        let (job, checked) = (self.job, Some((input.overlay.clone(), units.clone())));
-        let units = if *self.accepted.borrow() == checked { Vec::new() } else { units };
-        let (loaded, compiled) = rayon::join(
-            || (!pass.is_replanned()).then(|| load(job, &input)).transpose(),
-            || check_syntax(&input, &units),
-        );
-        compiled?;
-        let (loaded, earlier) = (loaded?, input_of(job, &self.result.draft));
-        let warned: Vec<_> = units.par_iter().map(|unit| front::check_warnings(&earlier, &input, unit)).collect();
-        let refusal = |warning: Diagnostic| {
-            Ruling::left(
-                Rule::AddsWarning,
-                format!("the file's own warning flags would refuse the edit: {}", warning.message),
-            )
+        let text = self.edited_text(pass, &draft, others);
+        let accepted = match self.accepted.take().filter(|it| it.is_of(&text)) {
+            Some(accepted) => Ok(accepted),
+            None => text.try_out(self.job)?,
         };
-        let verdict = warned.into_iter().collect::<Result<()>>().map_err(refusal);
-        self.accepted.replace(checked.filter(|_| verdict.is_ok()));
-        Ok(verdict.map(|()| (draft, loaded)))
+        Ok(accepted.map(|accepted| (draft, accepted.adopt(self.job))))
     }
 
     fn compile(&self, input: &front::Input, files: &[&Path], others: &[&Loaded]) -> Result<()> {
@@ -523,7 +536,9 @@ impl Driver<'_, '_> {
     }
 
     fn finish(self, unexplained: Vec<Decision>) -> Rewritten {
-        crate::threads::discard(self.loaded);
+        threads::discard(self.loaded);
+        // Facts cannot go to another thread, and the command is about to end.
+        std::mem::forget(self.facts);
         let mut result = self.result;
         let mut left: Vec<Decision> = self.settled.into_values().collect();
         for (said, findings) in self.latest.into_values() {
@@ -553,9 +568,4 @@ impl Driver<'_, '_> {
         result.decisions.dedup();
         result
     }
-}
-
-fn check_syntax(input: &front::Input, units: &[front::CompileCommand]) -> Result<()> {
-    let results: Vec<Result<()>> = units.par_iter().map(|unit| front::check_syntax(input, unit)).collect();
-    results.into_iter().collect()
 }

@@ -9,6 +9,7 @@
 //! - Of two transformations that touch the same bytes, the later one waits for the next round, where the pass sees
 //!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
 
+mod acceptance;
 mod allreduce;
 mod claims;
 mod collectives;

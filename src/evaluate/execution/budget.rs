@@ -280,7 +280,7 @@ impl Execution<'_> {
             return Err(self.budget_doubt(None));
         }
         self.check_views();
-        if self.is_in_vain() {
+        if self.is_in_vain() || self.setting.options.is_stopped() {
             (self.budget.is_cut, self.lessons.is_pass_void) = (true, true);
             return Ok(false);
         }

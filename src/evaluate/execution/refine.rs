@@ -11,7 +11,7 @@ use super::budget::{Budget, estimated_operations};
 use super::lessons::Lessons;
 use super::log::Gap;
 use super::{Execution, PassSetting};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::values::{DoubtId, Shortcut};
 use crate::evaluate::{Effort, EvaluationOptions};
 use crate::traffic::Traffic;
@@ -35,6 +35,9 @@ pub fn refine(
         lessons.is_pass_void = false;
         budget.cut_at = budget.is_lavish.then_some(budget.lavish_limit());
         let mut run = run_pass(Execution::new(setting, &mut lessons, budget));
+        if options.is_stopped() {
+            return Err(Diagnostic::error("the evaluation was stopped"));
+        }
         run.check_views();
         let work = run.charged_work();
         budget.credit_left = run.budget.credit_left;

@@ -16,7 +16,7 @@ use crate::mpi::Vendor;
 #[derive(Clone, Default)]
 pub struct UnitCache(Arc<Mutex<CachedUnits>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct CachedUnits {
     units: FxHashMap<(CompileCommand, Vendor), CachedUnit>,
     adds_pthread: bool,
@@ -99,7 +99,12 @@ impl UnitCache {
         self.content().units.is_empty()
     }
 
-    pub(in crate::front) fn take_over(&self, other: &UnitCache) {
+    /// One that starts with the same content, and does not share it.
+    pub fn fork(&self) -> UnitCache {
+        UnitCache(Arc::new(Mutex::new(self.content().clone())))
+    }
+
+    pub fn take_over(&self, other: &UnitCache) {
         *self.content() = std::mem::take(&mut *other.content());
     }
 }
