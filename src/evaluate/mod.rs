@@ -20,6 +20,8 @@ mod cohorts;
 mod compile;
 mod execution;
 mod libc;
+#[cfg(test)]
+mod long_passes;
 mod machine;
 mod memory;
 mod mpi;
@@ -120,7 +122,10 @@ fn prepare<'a>(program: &'a Program, options: &'a EvaluationOptions) -> Result<(
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
     let standard_input = options.stdin.as_deref().map(read_standard_input).transpose()?;
     let survey = Survey::new(program, is_provided);
-    Ok((PassSetting { program, options, survey, assumptions, standard_input, cohorts: None }, main))
+    Ok((
+        PassSetting { program, options, survey, assumptions, standard_input, cohorts: None, is_taken_for_long: false },
+        main,
+    ))
 }
 
 pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {

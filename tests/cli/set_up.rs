@@ -228,3 +228,32 @@ int main(int argc, char **argv) {
 ";
     check_shift(text, 512, 9, 8);
 }
+
+#[test]
+fn a_sort_is_run_again_if_its_items_or_its_order_have_changed() {
+    let text = "#include <mpi.h>
+#include <stdlib.h>
+static int sign = 1;
+static int up(const void *a, const void *b) { return *(int *)a - *(int *)b; }
+static int down(const void *a, const void *b) { return *(int *)b - *(int *)a; }
+static int either(const void *a, const void *b) { return sign * up(a, b); }
+static int first(int rank, int least, int (*order)(const void *, const void *)) {
+  int items[3] = {rank + 5, rank + least, rank + 9};
+  qsort(items, 3, sizeof *items, order);
+  return items[0] - rank;
+}
+int main(int argc, char **argv) {
+  int rank, size;
+  char data[8];
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  int step = first(rank, 1, up);
+  step += first(rank, 1, up), step += first(rank, 2, up), step += first(rank, 1, down), step += first(rank, 1, either);
+  sign = -1, step += first(rank, 1, either);
+  MPI_Sendrecv_replace(data, 8, MPI_CHAR, (rank + step) % size, 0, (rank + size - step) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  return MPI_Finalize();
+}
+";
+    check_shift(text, 200, 1 + 1 + 2 + 9 + 1 + 9, 8);
+}

@@ -324,6 +324,9 @@ pub struct CodeLoop {
     /// Those of `live` that hold numbers and are assigned in the loop.
     pub assigned: Vec<(Slot, Shape)>,
     pub counter: Option<TurnCounter>,
+    /// Its counter, if that indexes a pointer which the loop assigns. Were it unknown, so would be the field of a
+    /// record that the pointer leads to.
+    pub index: Option<Slot>,
     /// With an assumed trip count, it and the slot that counts the turns begun.
     pub assumed: Option<(i64, Slot)>,
 }

@@ -94,7 +94,45 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
             _ => None,
         });
         it.counter = tests.into_iter().find_map(|test| counter(test, ops));
+        it.index = it.counter.as_ref().and_then(|counter| slot_in(&counter.variable)).filter(|&it| is_index(it, ops));
     }
+}
+
+fn slot_in(formula: &Formula) -> Option<Slot> {
+    match formula {
+        Formula::Slot(slot) => Some(*slot),
+        Formula::Convert(_, _, inner) => slot_in(inner),
+        _ => None,
+    }
+}
+
+/// Whether the operations add the slot to a pointer that they assign.
+fn is_index(slot: Slot, ops: &[CodeOp]) -> bool {
+    let is_assigned =
+        |pointer| ops.iter().any(|op| matches!(op.destination(), Some(&Destination::Slot(it, _)) if it == pointer));
+    let mut pending: Vec<&Formula> = ops.iter().flat_map(inputs).collect();
+    while let Some(formula) = pending.pop() {
+        if matches!(formula, Formula::Offset(it) if slot_in(&it[1]) == Some(slot) && slot_in(&it[0]).is_some_and(is_assigned))
+        {
+            return true;
+        }
+        pending.extend(formula.operands());
+    }
+    false
+}
+
+/// What the operation evaluates, apart from the result of a function.
+fn inputs(op: &CodeOp) -> Vec<&Formula> {
+    let mut read: Vec<&Formula> = match op {
+        CodeOp::Assign { value, .. } | CodeOp::Switch { value, .. } => vec![value],
+        CodeOp::Branch { condition: value, .. } | CodeOp::Allocate { bytes: value, .. } => vec![value],
+        CodeOp::Zero { address, bytes } => vec![address, bytes],
+        CodeOp::Clobber { roots, .. } => roots.iter().collect(),
+        CodeOp::Call(call) => call.arguments.iter().map(|argument| &argument.value).chain([&call.callee]).collect(),
+        CodeOp::Jump(_) | CodeOp::Enter(_) | CodeOp::Header(_) | CodeOp::Fail(_) | CodeOp::Exit => Vec::new(),
+    };
+    read.extend(op.destination().and_then(Destination::address));
+    read
 }
 
 /// Post-dominators, in the graph without the edges that lead to a worse fate.
@@ -155,16 +193,7 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
         if let (Some(&Destination::Slot(slot, _)), _) | (_, &CodeOp::Allocate { slot, .. }) = (op.destination(), op) {
             set[slot as usize / 64] &= !(1 << (slot % 64));
         }
-        let mut read: Vec<&Formula> = match op {
-            CodeOp::Assign { value, .. } | CodeOp::Switch { value, .. } => vec![value],
-            CodeOp::Branch { condition: value, .. } | CodeOp::Allocate { bytes: value, .. } => vec![value],
-            CodeOp::Zero { address, bytes } => vec![address, bytes],
-            CodeOp::Clobber { roots, .. } => roots.iter().collect(),
-            CodeOp::Call(call) => call.arguments.iter().map(|argument| &argument.value).chain([&call.callee]).collect(),
-            CodeOp::Exit => result.iter().collect(),
-            CodeOp::Jump(_) | CodeOp::Enter(_) | CodeOp::Header(_) | CodeOp::Fail(_) => Vec::new(),
-        };
-        read.extend(op.destination().and_then(Destination::address));
+        let read = if matches!(op, CodeOp::Exit) { result.iter().collect() } else { inputs(op) };
         read.iter().for_each(|it| it.each_slot(&mut |slot| set[slot as usize / 64] |= 1 << (slot % 64)));
         if set != live[pc] {
             live[pc] = set;

@@ -275,6 +275,7 @@ impl<'a> CodeCompiler<'a> {
             live_after: Vec::new(),
             assigned: Vec::new(),
             counter: None,
+            index: None,
             assumed,
         });
         self.emit(CodeOp::Header(index));

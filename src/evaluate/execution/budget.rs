@@ -22,6 +22,7 @@ const WORK_OF_AN_OPERATION: u64 = 3;
 const AFTERMATH: u64 = 10_000_000;
 /// What each of that many ranks adds to the normal budget for peers. Beyond them, evaluation would take minutes.
 const WORK_FOR_A_LANE: u64 = 45_000;
+const RESERVES_OF_A_LAST_PASS: u64 = 4;
 const MOST_LANES: u32 = 4096;
 const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
 
@@ -58,6 +59,8 @@ pub struct Budget {
     runs_set_up: bool,
     /// Whether an earlier pass has gone to its end and found every peer.
     pub(super) has_peers: bool,
+    /// Set once a pass that is too long to be made again has gone back.
+    is_last: bool,
 }
 
 impl Budget {
@@ -82,6 +85,7 @@ impl Budget {
             has_lavished: false,
             runs_set_up: false,
             has_peers: false,
+            is_last: false,
         }
     }
 
@@ -210,12 +214,24 @@ impl Execution<'_> {
 
     /// Notes that these ranks may send anywhere.
     pub fn note_lost(&mut self, ranks: impl Iterator<Item = WorldRank>) {
-        if self.space.trial_depth() == 0 && self.budget.essential > self.charged_work() + AFTERMATH {
+        if self.space.trial_depth() == 0 {
             self.lost.extend(ranks);
-            if self.lost.len() == self.space.world {
-                self.budget.essential = self.charged_work() + AFTERMATH;
-            }
+            // The pass may go back, rather than on.
+            self.budget.next_check = 0;
         }
+    }
+
+    /// The pass has gone back. The work that a race has cost is not charged. If the pass lacks peers or counts, and is
+    /// too long to be made again, it skims from now on, and gets the reserves of the passes that will not be made.
+    pub(super) fn start_over(&mut self, lost_to_race: Option<u64>) {
+        let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
+        let (budget, essential) = (&mut self.budget, effort.work_for(Gap::Peers, ranks));
+        self.lost.clear();
+        (budget.gaps_seen, budget.credit) = (0, budget.credit + lost_to_race.unwrap_or(0));
+        budget.is_last |=
+            self.space.meter.work > essential / 2 && (lost_to_race.is_none() || self.log.has_unknown_counts(0));
+        budget.essential =
+            essential + if budget.is_last { RESERVES_OF_A_LAST_PASS * effort.work_for_lanes(ranks) } else { 0 };
     }
 
     pub fn is_needed(&self, shortcut: Shortcut) -> bool {
@@ -245,18 +261,35 @@ impl Execution<'_> {
         self.charged_work().saturating_add(work) <= self.budget.essential
     }
 
+    /// Likewise for a pass that goes back.
+    pub(super) fn can_afford_again(&self, work: u64) -> bool {
+        let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
+        let reserves = RESERVES_OF_A_LAST_PASS * effort.work_for_lanes(ranks);
+        self.charged_work() + work <= effort.work_for(Gap::Peers, ranks) + reserves
+    }
+
     /// Whether at most that part of the budget is left which ranks add to it. It is kept for peers.
     pub fn is_on_reserve(&self) -> bool {
         let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
-        !self.can_afford(effort.work_for_lanes(ranks))
+        self.setting.is_taken_for_long || self.budget.is_last || !self.can_afford(effort.work_for_lanes(ranks))
+    }
+
+    /// Whether costly code that communicates is to be skimmed. That is of no use once every rank may send anywhere.
+    pub fn wants_skims(&self) -> bool {
+        self.is_on_reserve() && self.lost.len() < self.space.world
     }
 
     pub fn is_over_budget(&self) -> bool {
         self.charged_work() > self.budget.essential
     }
 
+    /// The work beyond the budget after which the ranks are given up.
+    fn overdraft(&self) -> u64 {
+        (self.budget.essential / 2).min(self.setting.options.effort.work_for(Gap::Peers, 0) / 2)
+    }
+
     pub fn is_far_over_budget(&self) -> bool {
-        self.charged_work() > self.budget.essential / 4 * 5
+        self.charged_work() > self.budget.essential + self.overdraft() / 2
     }
 
     /// The factor on the allowance of each loop.
@@ -267,7 +300,7 @@ impl Execution<'_> {
     /// Whether the pass goes on. An error is why nothing is left for the running ranks.
     #[inline]
     pub fn may_continue(&mut self) -> std::result::Result<bool, DoubtId> {
-        Ok(!self.lessons.is_pass_void && (self.space.meter.work < self.budget.next_check || self.check_budget()?))
+        Ok(!self.lessons.is_pass_void() && (self.space.meter.work < self.budget.next_check || self.check_budget()?))
     }
 
     /// Also reports progress.
@@ -276,13 +309,19 @@ impl Execution<'_> {
         self.space.meter.work += std::mem::take(&mut self.space.doubts.work);
         let work = self.charged_work();
         let is_full = self.space.doubts.is_nearly_full() || self.space.memory.is_nearly_full();
-        if work > self.budget.essential / 2 * 3 || is_full {
+        if work > self.budget.essential + self.overdraft() || is_full {
             return Err(self.budget_doubt(None));
         }
         self.check_views();
         if self.is_in_vain() || self.setting.options.is_stopped() {
             (self.budget.is_cut, self.lessons.is_pass_void) = (true, true);
             return Ok(false);
+        }
+        if self.lessons.is_pass_void() {
+            return Ok(false);
+        }
+        if self.lost.len() == self.space.world {
+            self.budget.essential = self.budget.essential.min(work + AFTERMATH);
         }
         self.budget.next_check = self.space.meter.work + WORK_BETWEEN_CHECKS;
         if let Some(progress) = &self.setting.options.progress {

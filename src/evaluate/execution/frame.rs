@@ -66,6 +66,9 @@ pub struct Activation {
     /// The ranks that are in it or in its callees.
     pub users: usize,
     pub recursion: Recursion,
+    /// The number under which its outcome is kept, if it is a sort.
+    pub sort: Option<usize>,
+    pub is_short_sort: bool,
     callees: Vec<ActivationId>,
 }
 
@@ -79,9 +82,10 @@ pub struct LoopRun {
     /// The effort and the work at the last turn.
     pub effort: u64,
     pub work: u64,
-    /// The floating-point operations at the last turn, and the gaps in the log.
+    /// The floating-point operations at the last turn, and the gaps and the sends in the log.
     pub floating: u64,
     pub unknowns: usize,
+    pub sends: u64,
     /// Whether it is, or stands in, a silent loop that has seldom been entered.
     pub is_set_up: bool,
     /// The calls that had communicated by the end of its first turn, and whether it is skipped since none has followed.
@@ -171,6 +175,8 @@ impl Frames {
             loops: vec![LoopRun::default(); code.loops.len()],
             users: 0,
             recursion: Recursion::default(),
+            sort: None,
+            is_short_sort: false,
             callees: Vec::new(),
             code,
         };

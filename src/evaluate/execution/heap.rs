@@ -6,12 +6,13 @@ use super::Execution;
 use super::frame::ContextId;
 use super::frame::{ActivationId, Group};
 use super::invocation::Invocation;
-use crate::evaluate::code::{Formula, Pc};
+use crate::evaluate::code::{CallOp, Formula, Pc};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{
     ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, ReasonWeight, Scalar, Shape, Shortcut, Subgroup,
     Target, Value,
 };
+use crate::ir::BinaryOp;
 use crate::traffic::Ranks;
 
 /// In place of a call path, for the views of the blocks of a class.
@@ -23,14 +24,33 @@ pub struct Heap {
     limit: Option<DoubtId>,
     /// Whether each allocation under an unknown branch must have an identity of its own.
     keeps_identities: bool,
-    /// The objects that stand for the allocations of summarised loops, by class, size and whether they start as zeros.
-    summaries: FxHashMap<(ClassId, u64, bool), ObjectId>,
+    /// The objects that stand for the allocations of summarised loops, by class, size, start and whether they start as zeros.
+    summaries: Summaries,
+    /// Likewise for skims.
+    skimmed: Summaries,
 }
+
+type Summaries = FxHashMap<(ClassId, u64, Offsets, bool), ObjectId>;
 
 /// The largest size that any rank asks for.
 pub fn largest(bytes: &Value) -> u64 {
     let sizes = bytes.stored().iter().map(|bytes| bytes.number().map_or(LARGEST_OBJECT, |bytes| bytes as u64));
     sizes.max().unwrap_or(0).min(LARGEST_OBJECT)
+}
+
+/// The constant that the size of an allocation is written as a multiple of, if that may be the size of a record.
+fn element_size(call: &CallOp) -> Option<u64> {
+    fn factor(formula: &Formula) -> Option<u64> {
+        match formula {
+            Formula::Constant(number) if number.is_plain() => {
+                Some(number.bits).filter(|it| (16..=1 << 16).contains(it))
+            }
+            Formula::Binary(BinaryOp::Multiply, _, operands) => factor(&operands[1]).or_else(|| factor(&operands[0])),
+            Formula::Convert(_, _, operand) => factor(operand),
+            _ => None,
+        }
+    }
+    factor(&call.arguments.last()?.value)
 }
 
 impl Execution<'_> {
@@ -85,18 +105,45 @@ impl Execution<'_> {
             self.adopt(it, object);
             return Scalar::address(object.address());
         };
-        let (bytes, memory) = (bytes.next_power_of_two(), &mut self.space.memory);
-        let summaries = self.course.heap.summaries.entry((class, bytes, fill == Scalar::ZERO));
+        // In a skim, a long array is folded: it has two elements, and its pointer may lead to any.
+        let is_skimmed = self.space.vague_writes.is_some();
+        let element = element_size(&it.call).filter(|&size| is_skimmed && bytes / size > 2);
+        let (bytes, start) = match element {
+            Some(size) => (2 * size, Offsets::exactly(0).indexed(size)),
+            None => (bytes.next_power_of_two(), Offsets::exactly(0)),
+        };
+        let memory = &mut self.space.memory;
+        let summaries = if is_skimmed { &mut self.course.heap.skimmed } else { &mut self.course.heap.summaries };
+        let summaries = summaries.entry((class, bytes, start, fill == Scalar::ZERO));
         let object = *summaries.or_insert_with(|| memory.allocate(ObjectKind::Heap(class), bytes, fill));
         // Other paths may be given the same object.
         memory.share_birth(object);
         self.space.doubts.set_class(object, class);
         let why = self.space.doubts.private(why);
-        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Offsets::exactly(0))]);
+        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), start)]);
         if let Some(content) = fill.doubt().filter(|&content| !self.space.doubts.is_unset(content)) {
             self.space.smear(it.ranks(), pointer, None, content);
         }
         Scalar::unknown(pointer)
+    }
+
+    /// The objects that stand for what skims allocate, in order.
+    pub fn skimmed_objects(&self) -> Vec<ObjectId> {
+        let mut objects = Vec::from_iter(self.course.heap.skimmed.values().copied());
+        objects.sort_unstable();
+        objects
+    }
+
+    /// Releases some of those. The next skim starts with fresh ones in their place.
+    pub fn release_skimmed(&mut self, objects: &[ObjectId]) {
+        self.course.heap.skimmed.retain(|_, object| !objects.contains(object));
+        objects.iter().for_each(|&object| self.space.memory.release(object));
+    }
+
+    /// Later blocks may have the addresses of these.
+    pub fn note_perhaps_freed(&mut self, pointer: &Value) {
+        let blocks = pointer.stored().iter().filter(|it| it.is_address());
+        blocks.for_each(|block| self.space.memory.mark_reallocated(ObjectId::locate(block.bits).0));
     }
 
     /// Makes a new heap object that of the calling ranks.

@@ -27,12 +27,22 @@ pub struct Lessons {
     pub(super) uses_raw_blocks: bool,
     /// Set when this pass has relied on something that it has since learnt to be false.
     pub(super) is_pass_void: bool,
+    /// Set when only its last part is of no use.
+    pub(super) setback: Option<Setback>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Setback {
+    /// The part since that milestone.
+    To(usize),
+    /// The part since a wildcard receive was matched.
+    Race,
 }
 
 impl Lessons {
     #[inline]
     pub fn is_pass_void(&self) -> bool {
-        self.is_pass_void
+        self.is_pass_void || self.setback.is_some()
     }
 
     pub fn cancels_sends(&self) -> bool {
@@ -73,7 +83,9 @@ impl Lessons {
     }
 
     pub fn note_race(&mut self, receive: InstructionId) {
-        self.is_pass_void |= self.racing.insert(receive);
+        if self.racing.insert(receive) {
+            self.is_pass_void |= matches!(self.setback.replace(Setback::Race), Some(Setback::To(_)));
+        }
     }
 
     pub fn is_refilled(&self, send: InstructionId) -> bool {

@@ -40,6 +40,7 @@ pub struct Log<'a> {
     lists: u64,
     pub(super) gaps: Vec<(Gap, DoubtId)>,
     pub(super) has_sent: bool,
+    sends: u64,
     causes: FxHashMap<ReasonId, CauseId>,
     sites: FxHashMap<(ContextId, InstructionId, FunctionId), SiteId>,
 }
@@ -52,6 +53,7 @@ pub struct Checkpoint {
     steps: usize,
     findings: usize,
     unknowns: usize,
+    sends: u64,
 }
 
 /// Where the last two turns of a loop start in a list.
@@ -86,6 +88,7 @@ impl<'a> Log<'a> {
             lists: 1,
             gaps: Vec::new(),
             has_sent: false,
+            sends: 0,
             causes: FxHashMap::default(),
             sites: FxHashMap::default(),
         }
@@ -97,6 +100,11 @@ impl<'a> Log<'a> {
 
     pub fn unknowns(&self) -> usize {
         self.gaps.len()
+    }
+
+    /// Counts the sends that have been recorded.
+    pub fn sends(&self) -> u64 {
+        self.sends
     }
 
     /// Whether a gap after the first so many leaves it open if a message is sent.
@@ -168,13 +176,19 @@ impl<'a> Log<'a> {
     }
 
     pub(super) fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { steps: self.len(), findings: self.traffic.findings.len(), unknowns: self.gaps.len() }
+        Checkpoint {
+            steps: self.len(),
+            findings: self.traffic.findings.len(),
+            unknowns: self.gaps.len(),
+            sends: self.sends,
+        }
     }
 
     pub(super) fn roll_back(&mut self, checkpoint: Checkpoint) {
         self.traffic.steps.truncate(checkpoint.steps);
         self.traffic.findings.truncate(checkpoint.findings);
         self.gaps.truncate(checkpoint.unknowns);
+        self.sends = checkpoint.sends;
     }
 
     /// Keeps one finding for each line.
@@ -333,6 +347,7 @@ impl Execution<'_> {
         };
         if let Some(gap) = gap {
             self.log.has_sent = true;
+            self.log.sends += u64::from(gap == Gap::Messages);
             let whys = self.scopes.iter().filter_map(|scope| scope.why).chain(self.course.may_have_ended);
             self.log.gaps.extend(whys.map(|why| (gap, why)));
         }

@@ -18,6 +18,7 @@ mod partition;
 mod process;
 mod refine;
 mod session;
+mod setback;
 mod sketch;
 
 use std::sync::Arc;
@@ -53,6 +54,7 @@ use frame::{ContextId, Contexts};
 use heap::Heap;
 use levels::Levels;
 use log::{Checkpoint, Log};
+use setback::Milestone;
 
 /// What all passes over one program share.
 pub struct PassSetting<'a> {
@@ -63,6 +65,8 @@ pub struct PassSetting<'a> {
     /// Set while a lane is a cohort of ranks, rather than one.
     pub cohorts: Option<RefCell<CohortSearch>>,
     pub standard_input: Option<Arc<[u8]>>,
+    /// Whether each pass skims and goes back from its start, as otherwise only a long one does. Tests set it.
+    pub is_taken_for_long: bool,
 }
 
 pub struct Execution<'a> {
@@ -77,6 +81,8 @@ pub struct Execution<'a> {
     /// The last call that was begun.
     pub current_call: Span,
     budget: Budget,
+    /// Oldest first.
+    milestones: Vec<Milestone>,
     /// The ranks that have sent to an unknown destination.
     lost: FxHashSet<WorldRank>,
     /// The unknown branches and summarised loops in progress, outermost first.
@@ -96,6 +102,8 @@ pub struct Execution<'a> {
 struct Course {
     /// Set once a rank may have ended under an unknown branch. No later traffic is certain.
     may_have_ended: Option<DoubtId>,
+    /// Set during an action that ranks may leave out.
+    is_optional: bool,
     /// Why the run fails, if it does.
     failure: Option<Diagnostic>,
     /// The last branch that led away from all communication.
@@ -149,9 +157,10 @@ impl Execution<'_> {
         self.scopes.iter().any(|scope| scope.is_in_summary)
     }
 
-    /// Whether all ranks are known to be on the running path together, if any is.
+    /// Whether all ranks are known to be on the running path together, if any is. One that has ended is no exception:
+    /// a collective that it misses does not complete.
     pub fn is_together(&self, ranks: &Ranks) -> bool {
-        self.space.is_whole(ranks) && !self.may_have_ended()
+        self.space.is_whole(ranks) && !self.course.is_optional
     }
 
     pub fn may_have_ended(&self) -> bool {
@@ -163,9 +172,15 @@ impl Execution<'_> {
         *self.course.may_have_ended.get_or_insert(why)
     }
 
-    /// Takes back [`Execution::doubt_rest`], where it was meant for one action.
-    pub fn trust_rest(&mut self) {
-        self.course.may_have_ended = None;
+    /// Until [`Execution::end_optional`], each rank may or may not do what is being executed.
+    pub fn begin_optional(&mut self, why: DoubtId) -> (Option<DoubtId>, bool) {
+        let before = (self.course.may_have_ended, std::mem::replace(&mut self.course.is_optional, true));
+        self.doubt_rest(why);
+        before
+    }
+
+    pub fn end_optional(&mut self, before: (Option<DoubtId>, bool)) {
+        (self.course.may_have_ended, self.course.is_optional) = before;
     }
 
     pub fn install_signal_handler(&mut self, why: DoubtId) {
@@ -226,7 +241,7 @@ impl Execution<'_> {
 
     pub fn roll_back(&mut self, SavedExecution(frames, course, checkpoint, lessons): &SavedExecution) {
         // A trial knows less than the run, so a race that it sees may be none. A real one shows again.
-        if self.lessons.is_pass_void {
+        if self.lessons.is_pass_void() {
             self.lessons.clone_from(lessons);
         }
         (self.frames, self.course) = (frames.clone(), course.clone());

@@ -67,6 +67,7 @@ impl<'a> Execution<'a> {
             lost: Default::default(),
             scopes: Vec::new(),
             course: Course::default(),
+            milestones: Vec::new(),
             levels: Default::default(),
             classes: Default::default(),
             stock: Default::default(),

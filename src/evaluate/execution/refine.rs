@@ -32,7 +32,7 @@ pub fn refine(
     // With the most important gap that it has.
     let mut best: Option<(Traffic, Gap)> = None;
     for pass in 0.. {
-        lessons.is_pass_void = false;
+        (lessons.is_pass_void, lessons.setback) = (false, None);
         budget.cut_at = budget.is_lavish.then_some(budget.lavish_limit());
         let mut run = run_pass(Execution::new(setting, &mut lessons, budget));
         if options.is_stopped() {
@@ -42,7 +42,7 @@ pub fn refine(
         let work = run.charged_work();
         budget.credit_left = run.budget.credit_left;
         let is_cut = run.budget.is_cut || run.budget.cut_at.is_some_and(|cut| work >= cut);
-        let is_void = is_cut || run.lessons.is_pass_void;
+        let is_void = is_cut || run.lessons.is_pass_void();
         let wanted = run.wanted(budget.counts_take_numerics(&run.log.traffic.steps, is_void));
         budget.spent += work;
         if is_void {
@@ -73,7 +73,7 @@ pub fn refine(
         (best, budget.has_peers) = (Some((run.into_traffic()?, gap)), gap > Gap::Peers);
         let Some(wanted) = wanted else { break };
         budget.optional = work_for(wanted.0).saturating_sub(budget.spent_on(wanted.0));
-        if budget.optional < work || pass >= MOST_PASSES {
+        if budget.optional < work || pass >= MOST_PASSES || setting.is_taken_for_long && budget.has_peers {
             break;
         }
         budget.prepare(pass, options.ranks, Some(&wanted), Some(operations), &mut lessons);
@@ -84,7 +84,12 @@ pub fn refine(
 
 impl Execution<'_> {
     /// The work that has yet to be asked for, and that might close the gap. Numerical work counts only `with_numerics`.
-    fn remedies(&self, gap: Gap, why: DoubtId, with_numerics: bool) -> impl Iterator<Item = (Shortcut, Gap)> {
+    pub(super) fn remedies(
+        &self,
+        gap: Gap,
+        why: DoubtId,
+        with_numerics: bool,
+    ) -> impl Iterator<Item = (Shortcut, Gap)> {
         let (lessons, shortcuts) = (&*self.lessons, self.space.doubts.shortcuts(why));
         // A count that depends on numerics, or on ranks within a cohort, stays unknown, whatever else is run for it.
         let is_lasting = |it: &Shortcut| *it == Shortcut::Cohorts || !with_numerics && lessons.is_numerical(it);
@@ -105,8 +110,9 @@ impl Execution<'_> {
             let remedies: Vec<_> = meant.flat_map(|it| self.remedies(it.0, it.1, with_numerics)).collect();
             Some((remedies.last()?.1, remedies))
         };
-        let is_quick = self.setting.options.effort == Effort::Quick;
-        let first = &[Gap::Peers, Gap::Choices, Gap::Messages][..if is_quick { 2 } else { 3 }];
+        // Asking for counts along with peers saves a pass, but could leave a long one without the budget for its peers.
+        let is_frugal = self.setting.options.effort == Effort::Quick || self.is_costly(self.space.meter.work);
+        let first = &[Gap::Peers, Gap::Choices, Gap::Messages][..if is_frugal { 2 } else { 3 }];
         let later = [Gap::Choices, Gap::Messages, Gap::Bytes, Gap::Collectives, Gap::Checks];
         (ask(&[Gap::Peers], false).and_then(|_| ask(first, false))).or_else(|| ask(&[Gap::Peers], true)).or_else(|| {
             later.into_iter().find_map(|gap| ask(&[gap], counts_take_numerics || gap == Gap::Bytes && is_whole))
@@ -119,14 +125,20 @@ impl Execution<'_> {
         if budget.cut_at.is_none() && self.space.trial_depth() == 0 {
             let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
             let is_affordable = |gap: Gap| {
-                gap <= Gap::Messages && budget.spent_on(gap) + 3 * work < effort.work_for(gap, ranks) / 3 * 2
+                !self.setting.is_taken_for_long
+                    && gap <= Gap::Messages
+                    && budget.spent_on(gap) + 3 * work < effort.work_for(gap, ranks) / 3 * 2
             };
             let can_do_better = |&(gap, why): &(Gap, DoubtId)| {
                 is_affordable(gap) && self.remedies(gap, why, gap == Gap::Peers || budget.has_peers).next().is_some()
             };
             let new = self.log.gaps.get(budget.gaps_seen..).unwrap_or_default();
             self.budget.cut_at = new.iter().any(can_do_better).then_some(work + work / 4);
+            let lost: Vec<_> = new.iter().filter(|it| it.0 == Gap::Peers).map(|it| it.1).collect();
             self.budget.gaps_seen = self.log.gaps.len();
+            if self.budget.cut_at.is_none() && !lost.is_empty() {
+                self.fall_back_for(&lost, true);
+            }
         }
         self.budget.cut_at.is_some_and(|cut| work >= cut)
     }
@@ -139,7 +151,9 @@ impl Execution<'_> {
             && !budget.has_peers
             && budget.spent + work < budget.essential
             && self.space.trial_depth() == 0;
-        if is_worth && self.remedies(Gap::Peers, condition, false).next().is_some() {
+        if is_worth && self.space.meter.work > budget.essential / 4 {
+            self.fall_back_for(&[condition], false);
+        } else if is_worth && self.remedies(Gap::Peers, condition, false).next().is_some() {
             self.log.gaps.push((Gap::Peers, condition));
             (self.budget.is_cut, self.lessons.is_pass_void) = (true, true);
         }

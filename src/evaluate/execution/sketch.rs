@@ -64,7 +64,7 @@ impl Execution<'_> {
     }
 
     /// One scalar that stands for what any of the ranks holds.
-    fn for_all_ranks(&mut self, value: &Value, why: DoubtId) -> Scalar {
+    pub fn for_all_ranks(&mut self, value: &Value, why: DoubtId) -> Scalar {
         let mut lanes: Vec<Scalar> = Variety::of([value]).lanes().map(|lane| value.at(lane)).collect();
         if lanes.len() > 1 {
             self.space.meter.spend_on_lanes(2 * lanes.len());

@@ -149,6 +149,20 @@ impl Libc {
         Vec::new()
     }
 
+    /// For a call that may be made any number of times, with unknown pointers. Tells whether it has stood for that, as it
+    /// does if the function leaves files, the stack and the flow of control alone.
+    pub fn call_vaguely(&mut self, run: &mut Execution, it: &Invocation, routine: LibcRoutine) -> bool {
+        let is_contained = |it: &LibcEffects| {
+            !(it.input || it.output && it.sets_errno || it.jumps || it.uses_stack || it.redirects || it.closes)
+        };
+        match routine.method {
+            _ if routine.is_pure() => self.call(run, it, routine).is_empty(),
+            _ if !routine.effects.is_some_and(is_contained) => false,
+            Modelling::Primitive(_) => self.call(run, it, routine).is_empty(),
+            _ => self.apply_effects(run, it, routine, None).is_none(),
+        }
+    }
+
     /// Comes before each call of a function without source that is not pure, MPI's included.
     pub fn disturb_errno(&mut self, run: &mut Execution, it: &Invocation) {
         if self.objects.contains_key("errno") && disturbs_errno(&run.program[it.function].name) {

@@ -52,6 +52,8 @@ pub struct LoopRecord {
     estimates: Vec<(u32, u64)>,
     /// A bit for the magnitude of each run that has outlasted its allowance.
     outlasting: u64,
+    /// Many ranks have been about to spend much on both arms of its branches.
+    pub is_blind: bool,
     pub idleness: Idleness,
 }
 
@@ -79,8 +81,8 @@ impl LoopRecord {
     }
 
     /// Whether it has cost too much, by ranks that differ in it, to be run unasked.
-    fn is_wide(&self) -> bool {
-        self.work.saturating_sub(self.effort) > SET_UP_LANE_WORK
+    pub fn is_wide(&self) -> bool {
+        self.is_blind || self.work.saturating_sub(self.effort) > SET_UP_LANE_WORK
     }
 
     pub fn note_summary(&mut self, turns: Option<u64>, turn_operations: u64) {
@@ -182,7 +184,11 @@ impl Machine<'_> {
             return turns.is_some_and(|turns| turns.saturating_mul(turn) > SET_UP_RUN);
         }
         let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
-        if self.builds_large_field(it) || effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
+        let is_wide = self.loop_records[it.region].is_wide();
+        if is_wide
+            || self.builds_large_field(it)
+            || effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index)
+        {
             generosity = 1;
         }
         let is_hot = effort > generosity * TOTAL_ALLOWANCE;
@@ -195,6 +201,7 @@ impl Machine<'_> {
             effort > SKETCHED_EFFORT && turns != Some(0) && outlasting >> magnitude(turns) & 1 == 1;
         let is_long = is_hot && turns.is_some_and(|turns| turns > SHORT_COMPUTATION);
         let is_spent = spent > allowance
+            || is_wide && turns.is_none_or(|turns| turns > 1)
             || turns.is_some_and(|turns| is_hopeless(it, turns, allowance))
             || (is_known_to_outlast && turns.is_some() || is_long) && self.sketch(code, index).is_some();
         self.loop_records[it.region].outlasting |= u64::from(is_spent) << magnitude(turns);

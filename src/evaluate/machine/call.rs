@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{Machine, Stepped};
 use crate::evaluate::code::{CallOp, Code, CodeOp, FurtherArgument};
 use crate::evaluate::execution::{ActivationId, CallPath, Group, Recursion, Stage};
-use crate::evaluate::memory::{ObjectKind, Overwrite};
+use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut, Subgroup, Target, Value};
 use crate::ir::{Body, FunctionId};
 
@@ -13,9 +13,6 @@ use crate::ir::{Body, FunctionId};
 const DEEPEST_CALL: u32 = 4000;
 /// The effort that a recursion which does not communicate may take before the rest of it is skipped.
 const RECURSION_ALLOWANCE: u64 = 100_000;
-/// A sort by this many ranks, with more comparisons in all, is skipped until it is needed.
-const WIDE_SORT: usize = 128;
-const COSTLY_SORT: u64 = 2_000_000;
 
 impl Machine<'_> {
     pub fn call(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
@@ -23,6 +20,13 @@ impl Machine<'_> {
             (Stage::Chosen(function) | Stage::Resumed(function), _) | (_, Some(function)) => function,
             (Stage::Fresh, None) => return self.choose_callee(group, call),
         };
+        let is_own = self.run.setting.survey.talks(function) && self.run.program[function].definition().is_some();
+        if is_own
+            && group.stage == Stage::Fresh
+            && self.skim_call(group, Shortcut::Payload(call.instruction), call.span)
+        {
+            return Stepped::Onward;
+        }
         let arguments: Vec<Value> = call.arguments.iter().map(|it| self.run.evaluate(group, &it.value)).collect();
         self.run.current_call = call.span;
         let program = self.run.program;
@@ -32,7 +36,7 @@ impl Machine<'_> {
                 let what = format!("`{}` could not be analysed: {reason}", program[function].name);
                 Err(self.run.space.doubts.because(Reason::new(what, Some(program[function].span))))
             }
-            Body::Defined(_) if self.sorts_blindly(group, call, function, &arguments) => {
+            Body::Defined(_) if self.skips_sort(group, call, function, &arguments) => {
                 *group = group.at(group.ranks.clone(), group.pc + 1);
                 return Stepped::Onward;
             }
@@ -47,54 +51,6 @@ impl Machine<'_> {
             }
         }
         Stepped::Onward
-    }
-
-    /// Where `qsort` cannot be followed to any purpose, shuffles its array instead, and tells so.
-    fn sorts_blindly(&mut self, group: &Group, call: &CallOp, function: FunctionId, arguments: &[Value]) -> bool {
-        let is_ours = &*self.run.program[function].name == "qsort"
-            && self.run.program.sources.is_system(self.run.program[function].span);
-        let ([array, count, size, order], true) = (arguments, is_ours) else { return false };
-        let summary = self.run.uncertainty().filter(|_| self.run.is_summarising());
-        let why = summary.or(array.doubt()).or(count.doubt());
-        let Some(why) = why.or_else(|| self.costly_sort(group, call, array, count)) else { return false };
-        let mut why = self.run.space.doubts.number(why);
-        let comparisons: Vec<FunctionId> =
-            order.stored().iter().flat_map(|&it| self.run.space.functions_at(it)).collect();
-        for comparison in comparisons {
-            self.skip_call(group, comparison, std::slice::from_ref(array), why);
-        }
-        for &start in array.stored() {
-            let found = self.run.space.found_at(start, None);
-            why = self.run.space.doubts.mix(why, found);
-        }
-        let bytes = self.run.space.product(count, size);
-        self.run.space.blur(&group.ranks, array, &bytes, why, Overwrite::Perhaps);
-        true
-    }
-
-    /// Why a sort in which many ranks differ is skipped, unless this very call is asked for. Its loops serve all calls.
-    fn costly_sort(&mut self, group: &Group, call: &CallOp, array: &Value, count: &Value) -> Option<DoubtId> {
-        let items = count.stored().iter().map(|count| count.bits).max()?.max(1);
-        let shortcut = Shortcut::Payload(call.instruction);
-        let comparisons = items.saturating_mul(items.ilog2().into()).saturating_mul(group.ranks.len() as u64);
-        let is_wide = group.ranks.len() >= WIDE_SORT && comparisons > COSTLY_SORT && !self.run.is_asked_for(shortcut);
-        let first = is_wide.then(|| self.run.space.load(&group.ranks, array, 4))?;
-        (first.cost() > 1 || first.doubt().is_some() || count.cost() > 1).then(|| {
-            let reason = Reason::new("this sort gives it, and is too costly to run", Some(call.span));
-            self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort()))
-        })
-    }
-
-    /// Whether the group runs the library's code for a sort that has been asked for.
-    pub fn is_in_asked_sort(&self, group: &Group) -> bool {
-        let frames = &self.run.frames;
-        let is_library = |&(frame, _): &(ActivationId, _)| {
-            frames[frame].function.is_some_and(|it| self.run.program.sources.is_system(self.run.program[it].span))
-        };
-        let caller = frames.stack(group.frame, group.pc).find(|place| !is_library(place));
-        caller.filter(|caller| caller.0 != group.frame).is_some_and(|(frame, pc)| {
-            matches!(&frames[frame].code.ops[pc as usize], CodeOp::Call(call) if self.run.is_asked_for(Shortcut::Payload(call.instruction)))
-        })
     }
 
     fn choose_callee(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
@@ -173,7 +129,7 @@ impl Machine<'_> {
         if !talks
             && effort - recursion.began > RECURSION_ALLOWANCE
             && !self.run.is_needed(shortcut)
-            && !self.is_in_asked_sort(group)
+            && !self.is_in_wanted_sort(group)
         {
             let reason = Reason::new(format!("the recursion of `{name}` is too costly to follow"), Some(call.span));
             return Err(self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort())));
@@ -205,6 +161,9 @@ impl Machine<'_> {
             frame
         });
         self.run.note_level(frame, &arguments);
+        let is_alone = self.run.frames[frame].users == 0;
+        self.run.frames[frame].sort = is_alone.then(|| self.begin_sort(group, function, &arguments)).flatten();
+        self.run.frames[frame].is_short_sort = self.is_short_sort(function, &arguments);
         self.run.frames[frame].users += group.ranks.len();
         self.run.frames[frame].recursion = recursion;
         (group.frame, group.pc, group.stage) = (frame, 0, Stage::Fresh);
@@ -239,6 +198,7 @@ impl Machine<'_> {
     pub fn leave(&mut self, group: &mut Group, code: &Code) -> Stepped {
         let callee = group.frame;
         let Some((frame, pc)) = self.run.frames[callee].caller else { return Stepped::Parts(Vec::new()) };
+        self.run.frames[callee].sort.take().into_iter().for_each(|number| self.end_sort(group, number));
         let calling = self.run.frames[frame].code.clone();
         let result = code.result.as_ref().map(|result| (self.run.evaluate(group, &result.read()), result.shape()));
         (group.frame, group.pc) = (frame, pc + 1);

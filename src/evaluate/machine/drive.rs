@@ -47,6 +47,9 @@ impl Machine<'_> {
         }
         self.enqueue(group);
         self.run_queue();
+        while self.go_back() {
+            self.run_queue();
+        }
     }
 
     /// Runs until no rank can go on, even with help.
@@ -75,6 +78,9 @@ impl Machine<'_> {
         loop {
             if !self.may_continue(&group) {
                 return;
+            }
+            if self.run.is_milestone_due() {
+                self.pass_milestone(&group, &code);
             }
             let pc = group.pc;
             match self.step(&mut group, &code) {

@@ -131,10 +131,14 @@ impl Machine<'_> {
         self.run.space.doubts.pointing(pointer, open)
     }
 
-    /// A rank may have ended, so no message and no collective is certain.
+    /// A rank may have ended, so no later call is certain.
     pub fn may_end(&mut self, why: DoubtId) {
         let (why, everyone) = (self.run.doubt_rest(why), self.run.everyone.clone());
-        self.mpi.doubt_mail(&mut self.run, &mut self.scheduler, &everyone, why);
+        if self.scheduler.parked().count() == 0 && self.watcher.is_none() {
+            self.mpi.doubt_messages(&mut self.run, &mut self.scheduler, &everyone, why);
+        } else {
+            self.mpi.doubt_mail(&mut self.run, &mut self.scheduler, &everyone, why);
+        }
     }
 
     /// Ends the evaluation of the calling ranks.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::evaluate::values::{DoubtId, Doubts, Scalar, Value, Word, WordIdentity};
+use crate::evaluate::values::{DoubtId, Doubts, Scalar, Subgroup, Value, Word, WordIdentity};
 use crate::traffic::Ranks;
 
 /// What a joined word is.
@@ -17,21 +17,36 @@ pub enum JoinedWord {
 }
 
 pub struct Joiner<'a> {
-    pub doubts: &'a mut Doubts,
-    pub world: usize,
-    pub both: Option<Ranks>,
-    pub theirs_alone: Option<Ranks>,
-    pub why: DoubtId,
+    doubts: &'a mut Doubts,
+    world: usize,
+    both: Option<Ranks>,
+    theirs_alone: Option<Ranks>,
+    why: DoubtId,
     /// Whether the result allows something that the other path did not.
     pub is_wider: bool,
     /// In a summary, a word that is wholly unknown does not collect further reasons.
     pub is_hasty: bool,
     pub lanes: usize,
     /// The joins of words of memory in which ranks differ, and whether each was wider.
-    pub done: FxHashMap<[WordIdentity; 2], (Option<Word>, bool)>,
+    done: FxHashMap<[WordIdentity; 2], (Option<Word>, bool)>,
 }
 
-impl Joiner<'_> {
+impl<'a> Joiner<'a> {
+    /// For the paths of those ranks, which differ for that reason.
+    pub fn new(doubts: &'a mut Doubts, world: usize, ours: &Ranks, theirs: &Ranks, why: DoubtId) -> Joiner<'a> {
+        let (both, theirs_alone) = if ours == theirs {
+            (Some(ours.clone()), None)
+        } else {
+            let among =
+                |is_ours: bool| Subgroup::filter(theirs, |lane| ours.lane_of(theirs[lane]).is_some() == is_ours);
+            (among(true).map(|part| part.ranks), among(false).map(|part| part.ranks))
+        };
+        let common = both.as_ref().map_or(0, |both| both.len());
+        let why = if common == world { why } else { doubts.private(why) };
+        let (is_wider, done) = (common < ours.len(), FxHashMap::default());
+        Joiner { doubts, world, both, theirs_alone, why, is_wider, is_hasty: false, lanes: 0, done }
+    }
+
     /// `None` if our word stays as it is.
     pub fn join(&mut self, ours: &Word, theirs: &Word, word: JoinedWord) -> Option<Word> {
         if ours.is_identical(theirs) {

@@ -40,6 +40,10 @@ pub fn is_provided(name: &str) -> bool {
 }
 
 impl Machine<'_> {
+    pub fn routine(&mut self, function: FunctionId) -> Routine {
+        *self.caches.routines.entry(function).or_insert_with(|| Routine::of(self.run.program, function))
+    }
+
     pub fn call_library(
         &mut self,
         group: &mut Group,
@@ -47,7 +51,7 @@ impl Machine<'_> {
         function: FunctionId,
         arguments: Vec<Value>,
     ) -> Stepped {
-        let routine = *self.caches.routines.entry(function).or_insert_with(|| Routine::of(self.run.program, function));
+        let routine = self.routine(function);
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.run.space.meter.spend(10);
         if self.run.setting.survey.talks(function) {

@@ -18,6 +18,8 @@ const COSTLY_DOUBT: u64 = 4_000_000;
 const TURNS_OF_A_SUMMARY: u64 = 3;
 /// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
 const SHORT_EXCHANGE: u64 = 8;
+const MANY_RANKS: usize = 256;
+const LONG_SET_UP: u64 = 32;
 
 impl Machine<'_> {
     pub fn enter_loop(&mut self, group: &Group, code: &Code, index: usize) {
@@ -29,11 +31,13 @@ impl Machine<'_> {
     }
 
     /// Why the rest of a loop that communicates is summarised, if it is. `has_gaps` tells of its last turn.
-    fn reason_to_summarise(&mut self, group: &Group, it: &CodeLoop, has_gaps: bool) -> Option<DoubtId> {
+    fn reason_to_summarise(&mut self, group: &Group, it: &CodeLoop, has_gaps: bool, has_sent: bool) -> Option<DoubtId> {
         let (is_over_budget, is_on_reserve) = (self.run.is_over_budget(), self.run.is_on_reserve());
         let turns = (has_gaps || is_on_reserve).then(|| self.remaining_turns(group, it))?;
         let work = turns.zip(self.loop_records[it.region].turn_work).map(|(turns, work)| turns.saturating_mul(work));
         let is_long = turns > Some(TURNS_OF_A_SUMMARY) && work.is_some_and(|work| self.run.is_costly(work));
+        // A few turns without a message may well build what later ones need, such as the levels of a hierarchy.
+        let is_long = is_long && (has_sent || turns > Some(LONG_SET_UP));
         let why = if is_over_budget {
             let is_short = turns.is_some_and(|turns| turns <= SHORT_EXCHANGE) && !self.run.is_far_over_budget();
             (!is_short).then(|| self.run.budget_doubt(Some(it.span)))?
@@ -56,6 +60,7 @@ impl Machine<'_> {
         let record = self.loop_records.entry(it.region).or_default();
         let turn_work = record.note_turn(run, meter);
         let since = std::mem::replace(&mut run.unknowns, self.run.log.unknowns());
+        let has_sent = std::mem::replace(&mut run.sends, self.run.log.sends()) != self.run.log.sends();
         let (is_first, failed_attempts) = (run.turns == 0, record.failed_attempts);
         run.turns += 1;
         if run.turns <= 2 {
@@ -64,6 +69,9 @@ impl Machine<'_> {
         let is_quiet = run.turns > 2 && run.communications == self.communications && !record.talks_late;
         if !it.talks {
             self.run.credit_turn(Shortcut::Loop(it.region), turn_work);
+        }
+        if it.talks && self.skim_loop(group, code, it) {
+            return Stepped::Onward;
         }
         if let Some(flow) = self.widen(group, it) {
             return flow;
@@ -78,7 +86,7 @@ impl Machine<'_> {
                 return flow;
             }
             let has_gaps = !is_first && cannot_multiply && self.run.log.has_unknown_counts(since);
-            if let Some(why) = self.reason_to_summarise(group, it, has_gaps) {
+            if let Some(why) = self.reason_to_summarise(group, it, has_gaps, has_sent) {
                 return Stepped::Summary { index, why };
             }
             if self.run.uncertainty().is_none() && !self.mpi.is_serving() && self.multiply(group, code, index) {
@@ -90,7 +98,7 @@ impl Machine<'_> {
             || !self.must_run(it)
                 && self.is_spent(group, code, index)
                 && !self.is_in_needed_nest(code, it)
-                && !self.is_in_asked_sort(group)
+                && !self.is_in_wanted_sort(group)
                 && !self.is_nearly_done(group, code, index)
                 && !self
                     .watcher
@@ -115,6 +123,7 @@ impl Machine<'_> {
             && self.remaining_turns(group, it).is_some_and(|turns| turns.saturating_mul(turn_work) > COSTLY_DOUBT)
         {
             self.run.ask_to_decide(Shortcut::Loop(it.region), condition);
+            self.loop_records[it.region].is_blind |= group.ranks.len() >= MANY_RANKS;
         }
     }
 
@@ -138,6 +147,11 @@ impl Machine<'_> {
                 self.libc.spoil(&mut self.run, &group.ranks, Some("errno"), why);
             }
             (group.pc, group.operations) = (sketch.exit, group.operations.saturating_add(operations));
+            return Stepped::Onward;
+        }
+        if (self.loop_records[it.region].is_wide() || self.run.setting.is_taken_for_long)
+            && self.skim_loop(group, code, it)
+        {
             return Stepped::Onward;
         }
         Stepped::Summary { index, why }
@@ -173,6 +187,7 @@ impl Machine<'_> {
     }
 
     pub fn skip_doubt(&mut self, it: &CodeLoop) -> DoubtId {
+        self.run.space.doubts.taken.insert(Shortcut::Loop(it.region));
         self.run.stock_doubt(it.span, "loop", |run| {
             let reason = Reason::new("this loop computes it, and is too costly to run", Some(it.span));
             run.space.doubts.skipped(Shortcut::Loop(it.region), reason.with_remedy(run.more_effort()))

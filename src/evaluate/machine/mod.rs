@@ -13,9 +13,12 @@ mod idle;
 mod join;
 mod library;
 mod loops;
+mod milestones;
 mod operator;
 mod quiet;
 mod repeat;
+mod skim;
+mod sort;
 mod speculate;
 mod threads;
 
@@ -31,11 +34,14 @@ use super::execution::{Execution, Group, PassSetting};
 use super::libc::Libc;
 use super::mpi::{MpiState, Watch, Watcher};
 use super::schedule::Scheduler;
-use super::values::{DoubtId, Reason, Scalar, Shape, Subgroup, Value, union};
+use super::values::{DoubtId, Reason, Scalar, Shape, Shortcut, Subgroup, Value, union};
 use crate::evaluate::compile;
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span};
 use allowance::LoopRecord;
 use library::Routine;
+use milestones::SavedPass;
+use skim::Refusals;
+use sort::KeptSort;
 use speculate::Exploration;
 use threads::StartedThreads;
 
@@ -66,6 +72,10 @@ struct Machine<'a> {
     breaks_silence: Option<bool>,
     /// The condition of the last unknown branch, and the work up to it.
     last_fork: Option<(DoubtId, u64)>,
+    refused_skims: FxHashMap<Shortcut, Refusals>,
+    sorts: Vec<KeptSort>,
+    /// One for each of the execution's milestones.
+    milestones: Vec<SavedPass>,
     /// Set only for `check`.
     watcher: Option<Box<Watcher>>,
 }
@@ -91,6 +101,9 @@ pub fn run_pass<'a>(
         communications: 0,
         breaks_silence: None,
         last_fork: None,
+        milestones: Vec::new(),
+        sorts: Vec::new(),
+        refused_skims: FxHashMap::default(),
         watcher: watcher.take(),
     };
     machine.run_program(main);
@@ -158,14 +171,8 @@ impl Machine<'_> {
             }
             CodeOp::Call(call) => return self.call(group, call),
             CodeOp::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
-            CodeOp::Switch { value, signed, cases, default, span } => {
-                let value = self.run.evaluate(group, value);
-                value.stored().iter().for_each(|&scalar| self.run.space.ask_for_values(scalar));
-                let arm = |scalar: Scalar| {
-                    let number = scalar.number().map(|it| if *signed { i128::from(it) } else { i128::from(it as u64) });
-                    number.map(|it| cases.iter().find(|case| case.0.contains(&it)).map_or(*default, |case| case.1))
-                };
-                let parts = Subgroup::by(&group.ranks, &value, arm);
+            op @ CodeOp::Switch { span, .. } => {
+                let parts = self.parts_by_arm(group, op);
                 return self.divide(group, code, parts, *span);
             }
             CodeOp::Jump(target) => {
@@ -184,6 +191,35 @@ impl Machine<'_> {
         Stepped::Onward
     }
 
+    /// The ranks by the position that a branch or a switch takes them to, or by why that is unknown.
+    fn parts_by_arm(&mut self, group: &Group, op: &CodeOp) -> Vec<(Result<Pc, DoubtId>, Subgroup)> {
+        match op {
+            CodeOp::Switch { value, signed, cases, default, .. } => {
+                let value = self.run.evaluate(group, value);
+                value.stored().iter().for_each(|&scalar| self.run.space.ask_for_values(scalar));
+                let arm = |scalar: Scalar| {
+                    let number = scalar.number().map(|it| if *signed { i128::from(it) } else { i128::from(it as u64) });
+                    number.map(|it| cases.iter().find(|case| case.0.contains(&it)).map_or(*default, |case| case.1))
+                };
+                Subgroup::by(&group.ranks, &value, arm)
+            }
+            CodeOp::Branch { condition, arms, .. } => {
+                let condition = self.run.evaluate(group, condition);
+                self.parts_by_truth(group, &condition, *arms)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn parts_by_truth(
+        &mut self,
+        group: &Group,
+        condition: &Value,
+        arms: [Pc; 2],
+    ) -> Vec<(Result<Pc, DoubtId>, Subgroup)> {
+        Subgroup::by(&group.ranks, condition, |it| self.run.space.truth(it).map(|holds| arms[usize::from(!holds)]))
+    }
+
     fn branch(&mut self, group: &mut Group, code: &Code, condition: &Formula, arms: [Pc; 2], span: Span) -> Stepped {
         let condition = self.run.evaluate(group, condition);
         if let Value::Same(condition) = condition
@@ -199,9 +235,7 @@ impl Machine<'_> {
             }
             None => condition,
         };
-        let parts = Subgroup::by(&group.ranks, &condition, |it| {
-            self.run.space.truth(it).map(|holds| arms[usize::from(!holds)])
-        });
+        let parts = self.parts_by_truth(group, &condition, arms);
         parts.iter().filter_map(|part| part.0.ok()).for_each(|taken| self.run.note_guard(code, arms, taken, span));
         self.divide(group, code, parts, span)
     }

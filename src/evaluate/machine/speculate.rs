@@ -12,7 +12,7 @@ use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, CodeOp, Formula, Pc};
 use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
 use crate::evaluate::memory::{Births, Changes, ObjectKind, Overwrite, WordTree};
-use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
+use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Target, Value, Word, union};
 use crate::traffic::{NOMINAL_SILENT_TURNS, Times};
 
 /// A loop with an unknown exit is unrolled if its counter ends it within this many turns.
@@ -273,30 +273,10 @@ impl Machine<'_> {
             _ => JoinedWord::Slot,
         };
         let (ours, theirs) = (&group.ranks, &other.group.ranks);
-        let (both, theirs_alone) = if ours == theirs {
-            (Some(ours.clone()), None)
-        } else {
-            let among =
-                |is_ours: bool| Subgroup::filter(theirs, |lane| ours.lane_of(theirs[lane]).is_some() == is_ours);
-            (among(true).map(|part| part.ranks), among(false).map(|part| part.ranks))
-        };
-        let is_wider = both.as_ref().map_or(0, |both| both.len()) < ours.len();
-        let why = self.run.scope_doubt();
-        let is_whole = both.as_ref().is_some_and(|both| both.len() == self.run.space.world);
-        let why = if is_whole { why } else { self.run.space.doubts.private(why) };
-        let is_hasty = self.run.is_summarising();
+        let (why, is_hasty) = (self.run.scope_doubt(), self.run.is_summarising());
         let memory = &mut self.run.space.memory;
-        let mut joiner = Joiner {
-            doubts: &mut self.run.space.doubts,
-            world: self.run.space.world,
-            both,
-            theirs_alone,
-            why,
-            is_wider,
-            is_hasty,
-            lanes: 0,
-            done: Default::default(),
-        };
+        let mut joiner = Joiner::new(&mut self.run.space.doubts, self.run.space.world, ours, theirs, why);
+        joiner.is_hasty = is_hasty;
         for (slot, (ours, theirs)) in self.run.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {
             if live.is_none_or(|live| live.binary_search(&(slot as u32)).is_ok())
                 && !ours.is_identical(theirs)
@@ -349,9 +329,12 @@ impl Machine<'_> {
 
     /// Whether the paths of the innermost scope are to meet inside the loop.
     pub fn must_stop_in(&self, frame: ActivationId, it: &CodeLoop) -> bool {
-        self.explorations
-            .last()
-            .is_some_and(|scope| scope.frame == frame && scope.stop.is_some_and(|pc| it.range.contains(&pc)))
+        self.stop_in(frame).is_some_and(|pc| it.range.contains(&pc))
+    }
+
+    /// Where the paths of the innermost scope are to meet, if that is in the frame.
+    pub fn stop_in(&self, frame: ActivationId) -> Option<Pc> {
+        self.explorations.last().filter(|scope| scope.frame == frame)?.stop
     }
 
     /// A loop starts anew.
@@ -388,7 +371,9 @@ impl Machine<'_> {
         let why = self.run.scope_doubt();
         let (turn, talks) = (group.operations.saturating_sub(self.widening().operations), self.talks(group, it));
         match self.widening().seen.take() {
-            None if !talks => self.blur_assigned(group, it, why),
+            None if !talks || self.widening().is_forced && self.run.is_on_reserve() => {
+                self.blur_assigned(group, it, why)
+            }
             None => {}
             Some(seen) => {
                 let has_offspring = self.note_offspring(why);
@@ -423,7 +408,7 @@ impl Machine<'_> {
         Stepped::Onward
     }
 
-    /// Saves a silent loop the round in which its counters would become unknown.
+    /// Saves a silent or a costly loop the round in which its counters would become unknown.
     fn blur_assigned(&mut self, group: &Group, it: &CodeLoop, why: DoubtId) {
         let why = self.run.space.doubts.private(why);
         for &(slot, _) in &it.assigned {

@@ -9,9 +9,9 @@ const MOST_PLACES: usize = 2048;
 
 impl Offsets {
     /// Those at which an aligned access of `size` bytes stays inside an object of that many bytes.
-    fn aligned(self, size: u64, object: u64) -> Option<impl Iterator<Item = i64>> {
+    pub(super) fn aligned(self, size: u64, object: u64) -> Option<impl Iterator<Item = i64>> {
         let (size, stride, object) = (size as i64, self.stride.max(1) as i64, object as i64);
-        let is_aligned = self.first % size == 0 && self.stride.is_multiple_of(size as u64);
+        let is_aligned = self.is_aligned(size as u64);
         let (first, count) = match self.is_bounded() {
             true => (self.first, i64::try_from(self.count).ok()?),
             false => (self.first - stride, object / stride + 2),
@@ -64,10 +64,7 @@ impl Space {
         for &place in places {
             self.meter.spend(1);
             let raw = self.load_one(rank, place, shape.bytes());
-            let is_unwritten = |why| {
-                self.doubts.is_unwritten(why) && raw.tag().unknown_bytes().count_ones() == u32::from(shape.bytes())
-            };
-            if raw.doubt().is_some_and(is_unwritten) {
+            if self.doubts.is_never_set(raw, shape.bytes()) {
                 continue;
             }
             let value = raw.is_plain().then(|| shape.wrap(raw.bits) as i64)?;

@@ -188,6 +188,22 @@ impl Space {
         result
     }
 
+    /// A half of a word has been replaced, as a counter beside a rank is at each turn. Neither needs extracting again.
+    pub(super) fn remember_halves(&mut self, [old, new]: [&Value; 2], offset: u8, stored: &Value) {
+        if long_list(new).is_none() || !offset.is_multiple_of(4) || !new.is_plain() {
+            return;
+        }
+        let key =
+            |word: &Value, offset| Some((LaneOperation::Extract(offset, 4), [Operand::of(word)?, Operand::of(word)?]));
+        let results = &mut self.invariants.results;
+        let other = key(old, 4 - offset).and_then(|key| Operand::of(&results.get(&key)?.value()?));
+        results.extend(key(new, 4 - offset).zip(other));
+        if let Value::Same(stored) = stored {
+            results
+                .extend(key(new, offset).map(|key| (key, Operand::Same(Scalar::known((stored.bits as u32).into())))));
+        }
+    }
+
     #[inline]
     pub fn binary_values(&mut self, op: BinaryOp, shape: Shape, left: &Value, right: &Value) -> Value {
         match (left, right) {

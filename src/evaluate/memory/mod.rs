@@ -4,6 +4,7 @@
 //! It knows nothing of functions, MPI or the C library.
 
 mod affine;
+mod aliases;
 mod aligned;
 mod arithmetic;
 mod bulk;
@@ -16,9 +17,10 @@ mod vague;
 
 use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use affine::Split;
+pub use aliases::RankChoices;
 pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
@@ -55,6 +57,8 @@ pub struct Space {
     pub narrowed_loads: u64,
     /// Set once a block that has a view is read or written itself.
     pub has_accessed_raw_block: bool,
+    /// Set while the places that are made unknown are noted, each with its size.
+    pub vague_writes: Option<FxHashSet<(Target, Offsets, u64)>>,
     /// What reads through unknown pointers found, and when.
     scans: FxHashMap<(Target, Offsets, u64), (Moment, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the moment after it.
@@ -116,6 +120,7 @@ impl Space {
             meter: Meter::default(),
             narrowed_loads: 0,
             has_accessed_raw_block: false,
+            vague_writes: None,
             scans: FxHashMap::default(),
             smears: FxHashMap::default(),
             spoilt: FxHashMap::default(),
@@ -158,7 +163,7 @@ impl Space {
 
     /// Goes back, or on, to a copy of the memory.
     pub fn restore(&mut self, mut memory: Memory) {
-        memory.clock = memory.clock.max(self.memory.clock);
+        memory.succeed(&self.memory);
         self.memory = memory;
         self.scans.retain(|_, known| known.0.is_lasting());
         self.smears.retain(|_, known| known.0.is_lasting());
@@ -375,10 +380,15 @@ impl Space {
         {
             merged = Some(self.remembering(LaneOperation::Insert(within, size), [&old, value], |space| {
                 if let Some(lanes) = [old.cost(), value.cost()].into_iter().max().filter(|&lanes| lanes > 1) {
+                    if let Some(quick) = old.with_known_bytes(within, size, value) {
+                        space.meter.spend_on_kernel(lanes);
+                        return quick;
+                    }
                     space.meter.spend_on_lanes(lanes);
                 }
                 old.zip(value, |old, new| space.doubts.insert(old, within, size, new))
             }));
+            merged.iter().filter(|_| size == 4).for_each(|new| self.remember_halves([&old, new], within, value));
         }
         let value = merged.as_ref().unwrap_or(value);
         let Some(word) = self.memory.content_mut(object).and_then(|it| it.word_mut(index)) else { return };

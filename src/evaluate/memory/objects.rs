@@ -122,6 +122,12 @@ impl Memory {
         memory
     }
 
+    /// It takes the other's place. Doubts still know the classes of the other's objects, so no new one gets their identities.
+    pub(super) fn succeed(&mut self, other: &Memory) {
+        self.clock = self.clock.max(other.clock);
+        self.objects.resize(self.objects.len().max(other.objects.len()), self.objects[0].clone());
+    }
+
     pub fn len(&self) -> usize {
         self.objects.len()
     }
@@ -280,6 +286,10 @@ impl Memory {
 
     pub(super) fn mark_numbered(&mut self, id: ObjectId) {
         self.objects.get_mut(id.0 as usize).into_iter().for_each(|object| object.is_numbered = true);
+    }
+
+    pub fn is_numbered(&self, id: ObjectId) -> bool {
+        self[id].is_numbered
     }
 
     pub fn mark_reallocated(&mut self, id: ObjectId) {

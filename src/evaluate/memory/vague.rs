@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Space;
+use super::{Meter, Space};
 use crate::evaluate::values::{
     DoubtId, Doubts, LARGEST_OBJECT, MOST_CHOICES, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word,
     WordIdentity, byte_mask,
@@ -21,6 +21,8 @@ const SHORTEST_REMEMBERED: u64 = 64;
 const MOST_REMEMBERED: usize = 1 << 20;
 /// In a range of this many bytes, a number that some ranks may write to [lost](Word::lost) words is noted for all.
 const SHORTEST_SHARED: u64 = 4096;
+/// The lanes that one write through an unknown pointer may go through, to keep ranks and the parts of words apart.
+const PATIENCE: u64 = 2_000_000;
 
 /// Whether what was there before may still be there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,13 +39,15 @@ pub(super) struct Rewriting<'r> {
     ranks: &'r Ranks,
     /// Whether the change only allows more, so that it may be made for other ranks too.
     only_widens: bool,
+    /// From that many lanes on, a word in which ranks differ is given up as a whole, for all ranks and for that reason.
+    impatience: Option<(u64, DoubtId)>,
     /// By the word, and the offset and size of the part that is changed.
     done: FxHashMap<(WordIdentity, u8, u8), Option<Word>>,
 }
 
 impl Rewriting<'_> {
     pub fn by(ranks: &Ranks) -> Rewriting<'_> {
-        Rewriting { ranks, only_widens: false, done: FxHashMap::default() }
+        Rewriting { ranks, only_widens: false, impatience: None, done: FxHashMap::default() }
     }
 }
 
@@ -73,6 +77,19 @@ impl Offsets {
 fn clipped(bytes: Range<u64>, ranges: Option<&[Range<u64>]>) -> Vec<Range<u64>> {
     let clip = |range: &Range<u64>| range.start.max(bytes.start)..range.end.min(bytes.end);
     ranges.unwrap_or(std::slice::from_ref(&bytes)).iter().map(clip).filter(|range| !range.is_empty()).collect()
+}
+
+/// The doubt of a word that may hold what any rank has in this one.
+fn any_of(doubts: &mut Doubts, meter: &mut Meter, word: &Word, mut why: DoubtId) -> DoubtId {
+    let (mut last, mut lanes) = (Scalar::ZERO, 0);
+    word.each_stored(|scalar| {
+        lanes += 1;
+        if !scalar.is_plain() && (scalar.tag() != last.tag() || scalar.is_address() && scalar != last) {
+            (last, why) = (scalar, doubts.blur(scalar, why));
+        }
+    });
+    meter.spend_on_kernel(lanes);
+    why
 }
 
 impl Space {
@@ -132,15 +149,17 @@ impl Space {
             }
         }
         let (mut tags, mut addresses) = (FxHashSet::from_iter(earlier), FxHashSet::default());
-        let mut visited = 0;
+        let (mut visited, mut seen) = (0, FxHashSet::default());
         for id in self.memory.members(target) {
             self.note_access(id);
             for bytes in clipped(reach.extent(size, self.memory[id].bytes), changes.as_deref()) {
                 self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
                     visited += 3;
+                    let mut last = None;
                     let mut note = |scalar: Scalar| {
                         visited += 1;
                         match scalar.doubt() {
+                            Some(doubt) if last.replace(doubt) == Some(doubt) => {}
                             Some(doubt) => _ = tags.insert(doubt),
                             None if scalar.is_address() => _ = addresses.insert(scalar.bits),
                             None => {}
@@ -149,6 +168,7 @@ impl Space {
                     match word {
                         _ if !reach.touches_words(size, &run) => {}
                         Word::Each(all) if all.common_tag().is_some() && !all[0].is_address() => note(all[0]),
+                        Word::Each(_) | Word::Few(_) if !seen.insert(WordIdentity(word.clone())) => {}
                         _ => word.each_stored(note),
                     }
                 });
@@ -182,6 +202,7 @@ impl Space {
         }
         for &(target, reach) in targets.iter() {
             self.meter.spend(2);
+            self.note_vague_write(target, reach, size);
             let is_data = reach.count > 1 && self.memory.large(target).is_some();
             let overwrite = if is_data { Overwrite::Lightly } else { overwrite };
             let written = if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) };
@@ -196,14 +217,22 @@ impl Space {
             let mut members = self.memory.members(target);
             self.meter.spend(members.len() as u64 / 4);
             members.retain(|&id| done.is_none_or(|done| self.memory[id].stamp > done));
-            for id in members {
-                let extent = reach.extent(size, self.memory[id].bytes);
-                let only_widens = overwrite != Overwrite::Surely
-                    && !self.doubts.has_targets(why)
-                    && extent.end >= extent.start + SHORTEST_SHARED;
-                let rewriting = &mut Rewriting { only_widens, ..Rewriting::by(ranks) };
-                for bytes in clipped(extent, changes.as_deref()) {
-                    self.smear_object(rewriting, (id, bytes), reach, size, why, overwrite);
+            let limit = (overwrite != Overwrite::Surely && self.world > 1).then_some(self.meter.lanes + PATIENCE);
+            // Words that stayed apart would make the next write as slow as this one.
+            for limit in [limit, Some(0)] {
+                for &id in &members {
+                    let extent = reach.extent(size, self.memory[id].bytes);
+                    let only_widens = overwrite != Overwrite::Surely
+                        && !self.doubts.has_targets(why)
+                        && extent.end >= extent.start + SHORTEST_SHARED;
+                    let impatience = limit.map(|limit| (limit, why));
+                    let rewriting = &mut Rewriting { only_widens, impatience, ..Rewriting::by(ranks) };
+                    for bytes in clipped(extent, changes.as_deref()) {
+                        self.smear_object(rewriting, (id, bytes), reach, size, why, overwrite);
+                    }
+                }
+                if limit.is_none_or(|limit| self.meter.lanes <= limit) {
+                    break;
                 }
             }
             self.smears.insert(key, (self.memory.moment(target), ranks.clone()));
@@ -289,7 +318,7 @@ impl Space {
     /// Replaces each word in the range by what `change` makes of it, given the offset and size of the part in range.
     pub(super) fn rewrite(
         &mut self,
-        Rewriting { ranks, only_widens, done }: &mut Rewriting,
+        Rewriting { ranks, only_widens, impatience, done }: &mut Rewriting,
         id: ObjectId,
         bytes: Range<u64>,
         mut change: impl FnMut(&mut Doubts, Scalar, u8, u8) -> Scalar,
@@ -310,6 +339,9 @@ impl Space {
                     return Some(change(&mut self.doubts, old, offset, size)).filter(|&new| new != old).map(Word::Same);
                 }
                 let replace = || {
+                    if let Some((_, why)) = impatience.filter(|it| self.meter.lanes > it.0) {
+                        return Some(Word::Same(Scalar::unknown(any_of(&mut self.doubts, &mut self.meter, word, why))));
+                    }
                     let old = word.read(ranks);
                     if ranks.len() > 1 {
                         self.meter.spend_on_lanes(4 * word.cost_of_change(ranks, self.world, &old));
@@ -353,6 +385,7 @@ impl Space {
                 Some(pointer) => self.smear(&part.ranks, pointer, size, why),
                 None if pointer.is_address() => {
                     let (id, offset) = ObjectId::locate(pointer.bits);
+                    self.note_vague_write(Target::Object(id), Offsets::exactly(offset), size.unwrap_or(LARGEST_OBJECT));
                     let range = Offsets::exactly(offset).extent(size.unwrap_or(LARGEST_OBJECT), self.memory[id].bytes);
                     let overwrite = if size.is_some() { overwrite } else { Overwrite::Perhaps };
                     let why = if overwrite == Overwrite::Surely { why } else { self.doubts.private(why) };

@@ -112,6 +112,12 @@ impl Mpi<'_, '_> {
                     continue;
                 }
             };
+            if let Kind::Collective(op, ..) = signature.call.kind
+                && let Some(why) = self.channels.why_collective_doubted(family.id, op)
+            {
+                self.go_alone(&it, signature, Some(&family), why);
+                continue;
+            }
             // Under an unknown branch nobody may wait, so all members must be in this very call.
             let all_meet = self.run.is_together(it.ranks()) && !family.is_inter() && self.gatherings.is_empty();
             let uncertainty = self.run.uncertainty().filter(|_| !all_meet);

@@ -90,9 +90,9 @@ impl Mpi<'_, '_> {
 
     /// Does what MPI may or may not do, if there is a reason to doubt it.
     pub fn perhaps<T>(&mut self, why: Option<DoubtId>, act: impl FnOnce(&mut Self) -> T) -> T {
-        let doubt = why.filter(|_| !self.run.may_have_ended()).map(|why| self.run.doubt_rest(why));
+        let before = why.map(|why| self.run.begin_optional(why));
         let result = act(self);
-        doubt.into_iter().for_each(|_| self.run.trust_rest());
+        before.into_iter().for_each(|before| self.run.end_optional(before));
         result
     }
 

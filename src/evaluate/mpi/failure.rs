@@ -42,6 +42,10 @@ pub struct Errors {
 }
 
 impl Errors {
+    pub fn may_return(&self) -> bool {
+        self.policy == ErrorPolicy::Returns
+    }
+
     /// Whether the program goes on after an error and learns of it, through a handler or a code that it keeps.
     pub fn are_expected(&self, keeps_code: bool) -> bool {
         self.policy == ErrorPolicy::Returns && (keeps_code || !self.handlers.is_empty())

@@ -21,6 +21,7 @@ mod local;
 mod operator;
 mod point;
 mod signature;
+mod skim;
 mod stall;
 mod topology;
 mod watch;
@@ -53,6 +54,7 @@ use operator::Operands;
 pub use operator::OwnReduction;
 use point::{Channel, Channels, Mailboxes, MessageEnd, Orders, Requests, SavedMail, Service};
 use signature::Signature;
+pub use skim::SkimmedSend;
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
 const COMMUNICATORS: i64 = 0x4400_0000;
@@ -261,6 +263,11 @@ impl MpiState {
         self.with(run, scheduler).doubt_mail(ranks, why);
     }
 
+    /// The ranks may have sent or taken any message.
+    pub fn doubt_messages(&mut self, run: &mut Execution, scheduler: &mut Scheduler, ranks: &Ranks, why: DoubtId) {
+        self.with(run, scheduler).doubt_messages(ranks, why);
+    }
+
     /// The ranks may have completed any receive that they have posted.
     pub fn abandon_receives(&mut self, run: &mut Execution, scheduler: &mut Scheduler, ranks: &Ranks, why: DoubtId) {
         self.with(run, scheduler).abandon_receives(ranks, why);
@@ -284,6 +291,10 @@ impl MpiState {
 
     pub fn audit(&mut self, run: &mut Execution, scheduler: &mut Scheduler, group: &Group, code: &Code) {
         self.with(run, scheduler).audit(group, code);
+    }
+
+    pub fn forget_services(&mut self) {
+        self.services.clear();
     }
 
     /// Voids the pass if a loop is still being served.
@@ -311,6 +322,11 @@ impl MpiState {
 
     pub fn have_finalised(&self, ranks: &Ranks) -> bool {
         self.exchange.lifecycle.have_finalised(ranks)
+    }
+
+    /// Whether a later message could show that a wildcard receive was in a race.
+    pub fn may_race(&self) -> bool {
+        self.mailboxes.may_race()
     }
 
     /// The number of messages and receives.

@@ -55,6 +55,12 @@ impl Signature {
         self.call.is(Trait::Clock) || self.name() == "Wtick"
     }
 
+    /// Whether a local call is sure to change nothing but its outputs, which are numbers or text.
+    pub fn only_answers(&self) -> bool {
+        let questions = ["Comm_rank", "Comm_size", "Get_count", "Type_size", "Cart_coords", "Cart_rank", "Cart_shift"];
+        self.reads_clock() || questions.contains(&self.name())
+    }
+
     pub fn position(&self, role: Role) -> Option<usize> {
         self.positions[role as usize]
     }

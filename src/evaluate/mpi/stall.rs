@@ -28,9 +28,13 @@ impl Mpi<'_, '_> {
         }
     }
 
-    pub fn doubt_mail(&mut self, ranks: &Ranks, why: DoubtId) {
+    pub fn doubt_messages(&mut self, ranks: &Ranks, why: DoubtId) {
         self.taint(MessageEnd::Sender, ranks, Channel::ANY, why);
         self.taint(MessageEnd::Receiver, ranks, Channel::ANY, why);
+    }
+
+    pub fn doubt_mail(&mut self, ranks: &Ranks, why: DoubtId) {
+        self.doubt_messages(ranks, why);
         self.channels.break_family(&mut self.run.space.doubts, None, why);
     }
 

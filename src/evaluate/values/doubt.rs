@@ -30,7 +30,7 @@ pub struct ReasonId(u32);
 pub enum Shortcut {
     Loop(RegionId),
     Recursion(FunctionId),
-    /// Carrying the data of a large message or copy.
+    /// Carrying the data of a large message or copy, or running a costly call.
     Payload(InstructionId),
     /// Finding out whether it matters in which order a wildcard receive gets its messages.
     Order(InstructionId),
@@ -139,6 +139,8 @@ pub struct Doubts {
     reasons: Interner<Reason>,
     /// Sorted sets. The first is empty.
     shortcuts: Interner<Rc<[Shortcut]>>,
+    /// The shortcuts so far, in the order in which they were first taken.
+    pub taken: Interner<Shortcut>,
     /// Sorted by target, each once. The first is empty.
     targets: Interner<DoubtTargets>,
     pub(super) choices: Interner<Rc<[i64]>>,
@@ -176,6 +178,7 @@ impl Doubts {
             reasons: Interner::default(),
             shortcuts: Interner::from_iter([Rc::from([])]),
             targets: Interner::from_iter([Rc::from([])]),
+            taken: Interner::default(),
             choices: Interner::default(),
             formulas: Interner::default(),
             of_cohorts: None,
@@ -226,6 +229,7 @@ impl Doubts {
     }
 
     pub fn with_shortcut(&mut self, doubt: DoubtId, shortcut: Shortcut) -> DoubtId {
+        self.taken.insert(shortcut);
         let shortcuts = self.shortcuts.insert_full(Rc::from([shortcut])).0 as u32;
         self.edit(doubt, |doubt| doubt.shortcuts = shortcuts)
     }
@@ -272,6 +276,11 @@ impl Doubts {
     /// Whether it is that of memory which nothing has written, rather than that of an undefined result.
     pub fn is_unwritten(&self, id: DoubtId) -> bool {
         self.is_unset(id) && self.chain(id).all(|reason| reason != self[self.undefined].reason)
+    }
+
+    /// Whether none of the value's low `size` bytes has been written.
+    pub fn is_never_set(&self, raw: Scalar, size: u8) -> bool {
+        raw.tag().unknown_bytes().count_ones() == u32::from(size) && raw.doubt().is_some_and(|it| self.is_unwritten(it))
     }
 
     pub fn set_class(&mut self, object: ObjectId, class: ClassId) {
@@ -407,6 +416,12 @@ impl Doubts {
 
     pub fn pointing(&mut self, id: DoubtId, targets: Vec<(Target, Offsets)>) -> DoubtId {
         let targets = self.intern_targets(targets);
+        self.edit(id, |doubt| (doubt.targets, doubt.drift) = (targets, None))
+    }
+
+    /// The same doubt, pointing where the other does.
+    pub fn pointing_as(&mut self, id: DoubtId, other: DoubtId) -> DoubtId {
+        let targets = self[other].targets;
         self.edit(id, |doubt| (doubt.targets, doubt.drift) = (targets, None))
     }
 

@@ -89,6 +89,12 @@ impl Value {
         is_known.then(|| Value::of_list(List::tagged(Tag::KNOWN, all.iter().map(bytes))))
     }
 
+    /// Known words, with that many of their bytes (less than 8) from `offset` on replaced by those of known numbers.
+    pub fn with_known_bytes(&self, offset: u8, size: u8, new: &Value) -> Option<Value> {
+        let mask = ((1u64 << (8 * size)) - 1) << (8 * offset);
+        each_pair(Tag::KNOWN, self.plain()?, new.plain()?, |old, new| Some(old & !mask | new << (8 * offset) & mask))
+    }
+
     /// Addresses, moved by known multiples of `scale` bytes. They must not be the start of a record's array.
     pub fn moved(&self, indices: &Value, scale: i64) -> Option<Value> {
         let addresses = self.evenly_tagged().filter(|it| it.0 == Tag::ADDRESS)?.1;

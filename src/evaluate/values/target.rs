@@ -71,6 +71,27 @@ impl Offsets {
         self.count != UNBOUNDED
     }
 
+    pub fn is_aligned(self, size: u64) -> bool {
+        self.first % size as i64 == 0 && self.stride.is_multiple_of(size)
+    }
+
+    /// Whether an access of `size` bytes here and one of `other_size` there may have a byte in common.
+    pub fn may_overlap(self, size: u64, other: Offsets, other_size: u64) -> bool {
+        let [(first, length, end), (other_first, other_length, other_end)] =
+            [(self, size), (other, other_size)].map(|(it, size)| {
+                let (first, length) = (i128::from(it.first), i128::from(it.slack) + i128::from(size));
+                (
+                    first,
+                    length,
+                    it.is_bounded().then(|| first + i128::from(it.stride) * i128::from(it.count - 1) + length),
+                )
+            });
+        let stride = gcd(self.stride.into(), other.stride.into());
+        let meets =
+            (other_first - first).checked_rem_euclid(stride).is_none_or(|it| it < length || it + other_length > stride);
+        meets && end.zip(other_end).is_none_or(|(end, other_end)| other_first < end && first < other_end)
+    }
+
     pub fn shifted(self, bytes: i64) -> Offsets {
         // A pointer into an array may be one past its end, which only a step back makes usable.
         let past_end = match self {
@@ -146,6 +167,21 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn accesses_that_share_a_byte_may_overlap(
+            starts in [0i64..40, 0i64..40], strides in [1u64..24, 1u64..24], sizes in [1u64..9, 1u64..9],
+            kinds in [0usize..4, 0usize..4],
+        ) {
+            let [one, other] = [0, 1].map(|it| {
+                let exact = Offsets::exactly(starts[it]);
+                let periodic = exact.indexed(strides[it]);
+                [exact, periodic, exact.within(strides[it], 3), periodic.within(2, 2)][kinds[it]]
+            });
+            let touches = |reach, size: u64, byte: i64| (0..size as i64).any(|back| holds(reach, byte - back));
+            let meet = (0..120).any(|byte| touches(one, sizes[0], byte) && touches(other, sizes[1], byte));
+            prop_assert!(!meet || one.may_overlap(sizes[0], other, sizes[1]));
+        }
 
         #[test]
         fn a_reach_holds_every_offset_that_it_was_made_from(

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use crate::evaluate::mpi::communicator::FamilyId;
 use crate::evaluate::values::{DoubtId, Doubts};
+use crate::mpi::CollectiveOp;
 use crate::traffic::WorldRank;
 
 /// Beyond this many doubted channels, tags are no longer told apart.
@@ -47,6 +48,8 @@ pub struct Channels {
     taints: Vec<Taint>,
     /// The families, or with `None` all, whose collectives may not meet as they are written.
     broken: BTreeMap<Option<FamilyId>, DoubtId>,
+    /// The operations of which that holds, in families whose other collectives still meet.
+    doubted_collectives: Vec<((FamilyId, CollectiveOp), DoubtId)>,
     version: u64,
     vagueness: Option<DoubtId>,
     travellers: Option<DoubtId>,
@@ -105,6 +108,19 @@ impl Channels {
     pub fn break_family(&mut self, doubts: &mut Doubts, family: Option<FamilyId>, why: DoubtId) {
         if !self.broken.contains_key(&family) && !self.broken.contains_key(&None) {
             self.broken.insert(family, doubts.bare(why));
+            self.version += 1;
+        }
+    }
+
+    pub fn why_collective_doubted(&self, family: FamilyId, op: CollectiveOp) -> Option<DoubtId> {
+        self.doubted_collectives.iter().find(|it| it.0 == (family, op)).map(|it| it.1)
+    }
+
+    /// The family's members may have made any number of such calls. A collective meets only its own kind, so the
+    /// others meet as they are written.
+    pub fn doubt_collective(&mut self, family: FamilyId, op: CollectiveOp, why: DoubtId) {
+        if self.why_collective_doubted(family, op).is_none() {
+            self.doubted_collectives.push(((family, op), why));
             self.version += 1;
         }
     }

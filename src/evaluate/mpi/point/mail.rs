@@ -131,6 +131,10 @@ impl Mailboxes {
         self.boxes.iter().map(|mailbox| mailbox.letters.len() + mailbox.receives.len()).sum()
     }
 
+    pub fn may_race(&self) -> bool {
+        !self.watches.is_empty()
+    }
+
     pub fn save(&self) -> SavedMail {
         SavedMail(self.filled().map(|(rank, mailbox)| (rank, mailbox.clone())).collect(), self.watches.clone())
     }

@@ -40,6 +40,10 @@ impl RaceWatches {
         *known = sender.filter(|_| *known == sender);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The channel names a family and a tag.
     #[inline]
     pub fn note_message(&self, sender: WorldRank, receiver: WorldRank, channel: Channel, lessons: &mut Lessons) {

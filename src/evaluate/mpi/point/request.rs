@@ -133,6 +133,11 @@ impl Requests {
         self.take(space, ranks, 1, OTHER)
     }
 
+    /// Whether no pending send has data that is followed.
+    pub fn carries_nothing(&self) -> bool {
+        self.carried.is_empty()
+    }
+
     pub fn has_sends(&self) -> bool {
         !self.send_holders.is_empty()
     }

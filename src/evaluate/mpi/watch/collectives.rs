@@ -98,6 +98,7 @@ impl Watch<'_, '_> {
         let [sent, received] = [[Role::SendCount, Role::SendType], [Role::ReceiveCount, Role::ReceiveType]];
         let is_even = sent.map(|role| call.role(role)) == received.map(|role| call.role(role));
         self.run.is_together(call.ranks())
+            && !self.run.may_have_ended()
             && call.family.as_ref().is_some_and(|family| !family.is_inter())
             && call.it.arguments.iter().zip(&call.signature.call.parameters).all(is_alike)
             && is_even
