@@ -112,6 +112,14 @@ fn a_skim_misses_no_change_to_a_peer() {
         spurious_pairs(&format!("STEPS {{ post(table[1]); {change} }} post(table[0]);"));
     }
     spurious_pairs(
+        "int *own = table, *all[12]; STEPS { post(table[1]); MPI_Allgather(&own, 8, MPI_BYTE, all, 8, MPI_BYTE, MPI_COMM_WORLD);
+         *all[rank] = near(5); } post(table[0]);",
+    );
+    spurious_pairs(
+        "int *own = table, *got = &hidden; MPI_Send(&own, 8, MPI_BYTE, rank, 1, MPI_COMM_WORLD); STEPS post(table[1]);
+         MPI_Recv(&got, 8, MPI_BYTE, rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE); *got = near(5); post(table[0]);",
+    );
+    spurious_pairs(
         "MPI_Request it; MPI_Irecv(table, 1, MPI_INT, near(-3), 1, MPI_COMM_WORLD, &it);
          MPI_Send(table + 3, 1, MPI_INT, near(3), 1, MPI_COMM_WORLD); table[3] = 0;
          STEPS { MPI_Wait(&it, MPI_STATUS_IGNORE); post(near(0) == 99 ? 0 : table[0]); }",

@@ -491,3 +491,14 @@ fn a_complex_number_is_known_by_its_parts() {
     ];
     check_and_run("", &cases);
 }
+
+#[test]
+fn a_pointer_that_comes_back_in_a_message_still_leads_to_its_object() {
+    let own = "int *own = &count, other, *got = &other, *all[3];";
+    let gathered = "for (int n = 0; n <= (getpid() > 0); n++) { if (getpid() > 1) MPI_Barrier(W);
+        MPI_Allgather(&own, 8, MPI_BYTE, all, 8, MPI_BYTE, W); got = all[rank]; }";
+    let received = "MPI_Send(&own, 8, MPI_BYTE, rank, 1, W);
+        if (getpid() > 0) MPI_Recv(&got, 8, MPI_BYTE, rank, 1, W, MPI_STATUS_IGNORE);";
+    let cases = [gathered, received].map(|passed| format!("{own} {passed} *got = 3;"));
+    check("", &[(&cases[0], "?"), (&cases[1], "?")]);
+}

@@ -57,6 +57,8 @@ pub struct Space {
     pub narrowed_loads: u64,
     /// Set once a block that has a view is read or written itself.
     pub has_accessed_raw_block: bool,
+    /// Points to all that any message has pointed to. One that is not followed may bring such a pointer back.
+    travellers: Option<DoubtId>,
     /// Set while the places that are made unknown are noted, each with its size.
     pub vague_writes: Option<FxHashSet<(Target, Offsets, u64)>>,
     /// What reads through unknown pointers found, and when.
@@ -120,6 +122,7 @@ impl Space {
             meter: Meter::default(),
             narrowed_loads: 0,
             has_accessed_raw_block: false,
+            travellers: None,
             vague_writes: None,
             scans: FxHashMap::default(),
             smears: FxHashMap::default(),
@@ -147,6 +150,19 @@ impl Space {
     /// Points to all that has been stored in the libraries' memory.
     pub fn escaped(&self) -> Option<DoubtId> {
         self.memory.escaped
+    }
+
+    pub fn travellers(&self) -> Option<DoubtId> {
+        self.travellers
+    }
+
+    /// A message holds that value.
+    pub fn note_traveller(&mut self, value: Scalar) {
+        if value.is_address() || value.doubt().is_some_and(|why| self.doubts.has_targets(why)) {
+            let pointer = self.doubts.blur(value, self.doubts.undefined);
+            let pointer = self.doubts.pointing_as(self.doubts.undefined, pointer);
+            self.doubts.mix_into(&mut self.travellers, pointer);
+        }
     }
 
     /// From now on, it is unknown whether two copies of the handle are equal.

@@ -31,11 +31,6 @@ impl MpiState {
             && self.exchange.requests.carries_nothing()
     }
 
-    /// Points to all that messages which are not followed may point to.
-    pub fn travellers(&self) -> Option<DoubtId> {
-        self.exchange.channels.travellers()
-    }
-
     /// The call's communicator, if it has one known handle on all the ranks.
     pub fn known_communicator(&mut self, run: &mut Execution, it: &Invocation) -> Option<Scalar> {
         let Value::Same(handle) = self.signatures[it.function].get(it, Role::Communicator) else { return None };
@@ -91,9 +86,9 @@ impl Mpi<'_, '_> {
             Kind::Local if signature.only_answers() => {}
             _ => return false,
         }
-        if signature.position(Role::SendBuffer).is_some() {
+        if signature.position(Role::Destination).is_some() {
             let held = self.buffers().unread(&signature.get(it, Role::SendBuffer), why);
-            self.channels.note_travellers(&mut self.run.space.doubts, held);
+            self.run.space.note_traveller(Scalar::unknown(held));
         }
         let buffer = signature.position(Role::ReceiveBuffer).map(|position| signature.call.parameters[position].name);
         if let Kind::Collective(..) = signature.call.kind {

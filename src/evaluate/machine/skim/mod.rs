@@ -214,10 +214,10 @@ impl Machine<'_> {
             (skim.sweep, skim.is_stale) = (skim.sweep + 1, false);
             (skim.origins, skim.calls) = Default::default();
             self.run.space.vague_writes = Some(FxHashSet::default());
-            let before = (self.run.space.memory.clock(), self.run.space.escaped(), self.mpi.travellers());
+            let before = (self.run.space.memory.clock(), self.run.space.escaped(), self.run.space.travellers());
             let end = self.skim_body(skim, code, skim.start, entry.clone())?;
             if skim.is_stale
-                || before != (self.run.space.memory.clock(), self.run.space.escaped(), self.mpi.travellers())
+                || before != (self.run.space.memory.clock(), self.run.space.escaped(), self.run.space.travellers())
             {
                 continue;
             }
@@ -240,7 +240,7 @@ impl Machine<'_> {
         let written = written.into_iter().flat_map(|target| space.memory.members(target));
         let older = written.filter(|id| !born.contains(id) && space.memory[*id].kind != ObjectKind::Released);
         let mut roots: Vec<Scalar> = older.map(|id| Scalar::address(id.address())).collect();
-        roots.extend([space.escaped(), self.mpi.travellers()].into_iter().flatten().map(Scalar::unknown));
+        roots.extend([space.escaped(), space.travellers()].into_iter().flatten().map(Scalar::unknown));
         end.slots
             .iter()
             .for_each(|word| word.each_stored(|scalar| roots.extend((!scalar.is_plain()).then_some(scalar))));

@@ -11,7 +11,7 @@ use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::{Overwrite, Stream};
 use crate::evaluate::values::{
-    DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Shortcut, Subgroup, Value, bit_mask,
+    DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Shortcut, Subgroup, Value, Variety, bit_mask,
 };
 use crate::mpi::{Role, Run, Trait};
 use crate::traffic::Ranks;
@@ -135,9 +135,26 @@ impl<'m, 'a> Buffers<'m, 'a> {
             }
             let address = buffer.address.of(&part);
             let data = self.read_data(it, &part.ranks, &address, count, datatype);
-            payload.parts.push(data.map_err(|why| self.unread(&address, why)));
+            let data = data.map_err(|why| self.unread(&address, why));
+            match &data {
+                Ok(stream) => stream.words().iter().for_each(|word| self.note_travellers(word)),
+                &Err(held) => self.run.space.note_traveller(Scalar::unknown(held)),
+            }
+            payload.parts.push(data);
         }
         payload
+    }
+
+    fn note_travellers(&mut self, word: &Value) {
+        if word.is_plain() {
+            return;
+        }
+        let mut last = Scalar::ZERO;
+        for scalar in Variety::of([word]).lanes().map(|lane| word.at(lane)) {
+            if std::mem::replace(&mut last, scalar) != scalar {
+                self.run.space.note_traveller(scalar);
+            }
+        }
     }
 
     /// The doubt of data that is not carried. It may hold any pointer that its buffer does.

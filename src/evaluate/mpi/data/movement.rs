@@ -2,7 +2,7 @@
 
 use super::volume::BlockDirection;
 use super::{Buffer, Buffers, Data, Payload};
-use crate::evaluate::execution::Invocation;
+use crate::evaluate::execution::{Invocation, largest};
 use crate::evaluate::memory::Stream;
 use crate::evaluate::mpi::collective::Meeting;
 use crate::evaluate::mpi::communicator::Family;
@@ -331,6 +331,8 @@ impl Buffers<'_, '_> {
     /// Makes unknown all that the ranks may receive in a collective.
     pub fn spoil_collective(&mut self, it: &Invocation, signature: &Signature, family: Option<&Family>, why: DoubtId) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
+        self.note_contribution(it, signature, op, why);
+        let why = self.run.space.doubts.mix(why, self.run.space.travellers().unwrap_or(why));
         let (whole_family, family) = (family, family.filter(|family| !family.is_inter()));
         let (roots, own) = (signature.get(it, Role::Root), family.map(|family| family.rank.read(it.ranks())));
         let is_root =
@@ -360,5 +362,24 @@ impl Buffers<'_, '_> {
             buffer.count = self.run.space.product(&buffer.count, &members);
         }
         self.spoil_buffer(it.ranks(), &buffer, why);
+    }
+
+    /// Notes the pointers that the ranks may put into a collective which is not followed.
+    fn note_contribution(&mut self, it: &Invocation, signature: &Signature, op: CollectiveOp, why: DoubtId) {
+        use CollectiveOp::*;
+        let (sent, in_place) = (Buffer::sent(it, signature), Scalar::int(self.run.constants().in_place));
+        let own = sent.address.stored().contains(&in_place).then(|| Buffer::received(it, signature));
+        for buffer in [sent].into_iter().chain(own).filter(|_| op != Barrier) {
+            let is_named = |it: &Scalar| it.number().ok().and_then(crate::mpi::predefined_datatype).is_some();
+            let is_whole = matches!(op, Broadcast | Reduce | Allreduce | Scan | Exscan);
+            let held = if is_whole && buffer.datatype.stored().iter().all(is_named) {
+                let (bytes, start) = (largest(&self.size_of(&buffer)), self.run.for_all_ranks(&buffer.address, why));
+                let start = self.run.space.doubts.blur(start, why);
+                self.run.space.doubts.has_targets(start).then(|| self.run.space.held(start, Some(bytes))).flatten()
+            } else {
+                Some(self.unread(&buffer.address, why))
+            };
+            held.into_iter().for_each(|held| self.run.space.note_traveller(Scalar::unknown(held)));
+        }
     }
 }

@@ -52,7 +52,6 @@ pub struct Channels {
     doubted_collectives: Vec<((FamilyId, CollectiveOp), DoubtId)>,
     version: u64,
     vagueness: Option<DoubtId>,
-    travellers: Option<DoubtId>,
 }
 
 impl Channels {
@@ -132,16 +131,5 @@ impl Channels {
 
     pub fn note_vague(&mut self, doubts: &mut Doubts, why: DoubtId) {
         doubts.mix_into(&mut self.vagueness, why);
-    }
-
-    /// Points to all that messages which are not followed may point to.
-    pub fn travellers(&self) -> Option<DoubtId> {
-        self.travellers
-    }
-
-    pub fn note_travellers(&mut self, doubts: &mut Doubts, held: DoubtId) {
-        if doubts.has_targets(held) {
-            doubts.mix_into(&mut self.travellers, held);
-        }
     }
 }

@@ -162,7 +162,7 @@ impl Mpi<'_, '_> {
                 Some(buffer) => {
                     // Pointers in a message that is not followed may come back in another.
                     let held = self.buffers().unread(&buffer.address.of(&part), why);
-                    self.channels.note_travellers(&mut self.run.space.doubts, held);
+                    self.run.space.note_traveller(Scalar::unknown(held));
                 }
                 None => continue,
             }
@@ -173,7 +173,7 @@ impl Mpi<'_, '_> {
 
     /// A message that is not followed arrives in the buffer.
     pub fn spoil_received(&mut self, ranks: &Ranks, buffer: &Buffer, why: DoubtId) {
-        let why = self.run.space.doubts.mix(why, self.channels.travellers().unwrap_or(why));
+        let why = self.run.space.doubts.mix(why, self.run.space.travellers().unwrap_or(why));
         let why = self.run.space.doubts.private(why);
         self.buffers().spoil_buffer(ranks, buffer, why);
     }
