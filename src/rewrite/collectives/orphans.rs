@@ -74,6 +74,13 @@ impl<'a> Orphans<'a> {
         location.is_some_and(|it| *it.file.path == *file && bytes.contains(&it.bytes.start))
     }
 
+    fn is_replaced(&self, span: Span) -> bool {
+        self.text.loaded.locate_enclosing(span).is_some_and(|it| {
+            let replaced = self.replaced.borrow();
+            replaced.iter().any(|(file, bytes)| bytes.contains(&it.bytes.start) && *it.file.path == **file)
+        })
+    }
+
     fn edit_at<'e>(&self, span: Span, edits: &'e [Edit]) -> Option<&'e Edit> {
         edits.iter().find(|edit| self.lies_in(span, &edit.file, &edit.bytes))
     }
@@ -89,15 +96,13 @@ impl<'a> Orphans<'a> {
         let mentions = |edit: &Edit| words::names(&edit.text, 0..edit.text.len()).filter(|it| *it == &**name).count();
         let declaration = self.edit_at(variable.span, edits);
         // Of the replacements that share a local variable, the last waits for a later round.
-        let is_taken = |&span: &Span| {
-            self.edit_at(span, edits).is_some()
-                || (!is_local && self.replaced.borrow().iter().any(|(file, bytes)| self.lies_in(span, file, bytes)))
-        };
+        let is_taken = |&span: &Span| self.edit_at(span, edits).is_some() || (!is_local && self.is_replaced(span));
         // Another edit may name a namesake.
         let concerns =
             |edit: &&Edit| uses.iter().chain([&variable.span]).any(|&it| self.lies_in(it, &edit.file, &edit.bytes));
         declaration.is_none_or(|edit| mentions(edit) > 0)
-            && uses.iter().all(is_taken)
+            // Replacements go in order, so the last use is the likeliest to be left.
+            && uses.iter().rev().all(is_taken)
             && edits.iter().filter(concerns).map(mentions).sum::<usize>() == usize::from(declaration.is_some())
     }
 
